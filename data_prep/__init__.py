@@ -1,0 +1,1 @@
+"""From collections as their owners distribute them to a `datalist.json`; and phantoms."""

@@ -1,0 +1,3 @@
+from lesionseg.cli import main
+
+raise SystemExit(main())

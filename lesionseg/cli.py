@@ -1,0 +1,112 @@
+"""The `lesionseg` command. Each action imports what it needs, so that help and usage errors come at once."""
+
+from __future__ import annotations
+
+import argparse
+import logging
+import signal
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from monai_ext import __version__
+from monai_ext.errors import explain
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = build_parser().parse_args(argv)
+    logging.basicConfig(format="%(message)s", stream=sys.stdout)
+    for name in ("data_prep", "lesionseg", "monai_ext"):
+        logging.getLogger(name).setLevel(logging.INFO)
+    for name in ("ignite", "monai.transforms", "pydicom", "tifffile", "nibabel"):  # They repeat what we report.
+        logging.getLogger(name).setLevel(logging.CRITICAL)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Unwind, so that unpacked patient files are removed.
+    try:
+        arguments.action(arguments)
+    except KeyboardInterrupt:
+        print("stopped; the same command goes on from here", file=sys.stderr)
+        return 130
+    except Exception as error:
+        if (line := explain(error)) is None:
+            raise
+        print(f"error: {line}", file=sys.stderr)
+        return 1
+    return 0
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="lesionseg", description="Outline lung tumours in CT and polyps in colonoscopy."
+    )
+    parser.add_argument("--version", action="version", version=f"lesionseg {__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, action: object, text: str) -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=text, description=text)
+        added.set_defaults(action=action)
+        return added
+
+    segment = command("segment", _segment, "outline the lesions in your own files")
+    segment.add_argument(
+        "inputs", nargs="+", type=Path, metavar="INPUT", help="DICOM folder or zip, volume, image or video"
+    )
+    segment.add_argument("-o", "--output", required=True, type=Path, metavar="OUT", help="folder for the results")
+    segment.add_argument(
+        "--bundle", metavar="NAME_OR_DIR", help="a run's folder (default: the shipped bundle that fits)"
+    )
+    segment.add_argument("--format", default="nifti", help="for DICOM, any of nifti,seg,rtstruct (default: nifti)")
+    segment.add_argument("--device", default="auto", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
+    segment.add_argument("--precision", default="auto", choices=["auto", "fp32", "bf16", "fp16"], help="fp32 is exact")
+
+    prepare = command("prepare", _prepare, "turn a labelled collection into a data set for training")
+    prepare.add_argument("kind", choices=["lung", "polyp"])
+    prepare.add_argument("source", type=Path, metavar="SRC", help="the collection's folder")
+    prepare.add_argument("output", type=Path, nargs="?", metavar="OUT", help="default: data/lung or data/polyp")
+    prepare.add_argument("--roi", metavar="NAME", help="the structure to take (default: GTV-1), or a label's value")
+    prepare.add_argument("--seed", type=int, default=0, help="of the split (default: 0)")
+
+    score = command("score", _score, "score any method's predictions against labels")
+    score.add_argument("predictions", type=Path, metavar="PREDICTIONS")
+    score.add_argument("labels", type=Path, metavar="LABELS")
+    score.add_argument("--json", type=Path, metavar="FILE", help="write every case's scores here")
+    score.add_argument(
+        "--protocol", default="default", choices=["default", "pranet"], help="pranet: as polyp papers do"
+    )
+    return parser
+
+
+def _segment(arguments: argparse.Namespace) -> None:
+    from lesionseg.segmenting import segment
+
+    segment(
+        arguments.inputs, arguments.output, arguments.bundle, arguments.format, arguments.device, arguments.precision
+    )
+
+
+def _prepare(arguments: argparse.Namespace) -> None:
+    output = arguments.output or Path("data", arguments.kind)
+    if arguments.kind == "lung":
+        from data_prep.lung import prepare_lung
+
+        prepared = prepare_lung(arguments.source, output, arguments.roi, arguments.seed)
+    else:
+        from data_prep.polyp import prepare_polyp
+
+        prepared = prepare_polyp(arguments.source, output, arguments.seed)
+    counts = Counter(row["split"] for row in prepared.used)
+    print(
+        f"{output / 'datalist.json'}: {counts['training']} training, {counts['validation']} validation and "
+        f"{counts['test']} test cases; {len(prepared.rows) - len(prepared.used)} skipped. See {output / 'report.csv'}"
+    )
+
+
+def _score(arguments: argparse.Namespace) -> None:
+    from monai_ext.evaluation.score_files import score_files
+    from monai_ext.evaluation.summary import as_text, mean_rows
+    from monai_ext.files import write_json
+
+    summary = score_files(arguments.predictions, arguments.labels, arguments.protocol)
+    if arguments.json:
+        write_json(arguments.json, summary)
+    print(as_text(mean_rows(summary)))

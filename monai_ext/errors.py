@@ -1,0 +1,87 @@
+"""The one exception for faults that the user can mend, and how it reaches them."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from types import TracebackType
+from typing import Any
+
+
+class InputError(Exception):
+    """Bad input. The message is one line: the file, the cause and the way out."""
+
+
+class CasesFailed(InputError):
+    """Raised once every other case is finished. `rows` has all the cases, the failed ones with their `error`."""
+
+    def __init__(self, rows: Sequence[dict[str, Any]]) -> None:
+        errors = [row["error"] for row in rows if "error" in row]
+        super().__init__(errors[0] + (f" ({len(errors)} of {len(rows)} cases failed)" if len(rows) > 1 else ""))
+        self.rows = rows
+
+
+def first_line(error: BaseException) -> str:
+    """The gist of a library's exception, short enough to quote."""
+    lines = str(error).strip().splitlines()
+    return lines[0][:200] if lines else type(error).__name__
+
+
+@contextmanager
+def reading(path: object, what: str) -> Iterator[None]:
+    """Turn whatever a decoder raises on a damaged file into an `InputError` that names the file."""
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except FileNotFoundError:
+        raise InputError(f"{path}: no such file") from None
+    except Exception as error:
+        # ITK puts the source location first and the cause last.
+        cause = str(error).strip().splitlines()[-1][:200] if "SimpleITK" in str(error) else first_line(error)
+        raise InputError(f"{path}: cannot be read as {what}; it may be truncated or damaged ({cause})") from error
+
+
+def explain(error: BaseException) -> str | None:
+    """The line to show for `error` if the user can mend it, looking through MONAI's wrapping; else None."""
+    chain = [error]
+    while (cause := chain[-1].__cause__) is not None:
+        chain.append(cause)
+    for link in chain:
+        if isinstance(link, InputError):
+            return str(link)
+    root = chain[-1]
+    if isinstance(root, OSError) and root.strerror:
+        return f"{root.filename}: {root.strerror}" if root.filename else root.strerror
+    if isinstance(root, (TypeError, ValueError)) and str(error).startswith("Failed to instantiate"):
+        return f"a setting was refused: {first_line(root)}"
+    return None
+
+
+def show_input_errors_plainly() -> None:
+    """Print one line instead of a traceback when bad input ends the program. Callers can still catch it."""
+    fallback = sys.excepthook
+
+    def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+        if (line := explain(error)) is None:
+            fallback(kind, error, trace)
+        else:
+            print(f"error: {line}", file=sys.stderr)
+
+    sys.excepthook = hook
+
+
+def scrub(text: str, private: Iterable[str]) -> str:
+    """Blank patients' names and birth dates, which folders are often named after."""
+    for secret in sorted(private, key=len, reverse=True):
+        text = re.sub(rf"(?<![^\W\d_]){re.escape(secret)}(?![^\W\d_])", "***", text, flags=re.IGNORECASE)
+    return text
+
+
+def whole_number(name: str, value: object, least: int = 1) -> int:
+    """Check a count that may have been typed on the command line."""
+    if isinstance(value, bool) or not isinstance(value, int) or value < least:
+        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}")
+    return value

@@ -1,0 +1,65 @@
+"""`report.html`: one file, with its pictures inside and nothing to fetch."""
+
+from __future__ import annotations
+
+import base64
+import io
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader
+from PIL import Image
+
+from monai_ext.files import atomic
+
+#: Column headings and formats. What is not here stays in the CSV files.
+COLUMNS = {
+    "cases": ("Cases", "d"),
+    "dice": ("Dice", ".3f"),
+    "iou": ("IoU", ".3f"),
+    "sensitivity": ("Sensitivity", ".3f"),
+    "precision": ("Precision", ".3f"),
+    "pranet_dice": ("Dice, PraNet protocol", ".3f"),
+    "hd95_mm": ("HD95 (mm)", ".1f"),
+    "surface_dice": ("Surface Dice", ".3f"),
+    "volume_error_ml": ("Volume error (mL)", ".1f"),
+    "slice_dice": ("Slice mean", ".3f"),
+    "slice_dice_floor": ("Slice mean of an empty mask", ".3f"),
+    "frames": ("Frames", "d"),
+    "frames_with_polyp": ("Frames with a polyp", "d"),
+    "volume_ml": ("Volume (mL)", ".2f"),
+    "diameter_mm": ("Longest axial diameter (mm)", ".0f"),
+    "x_mm": ("Left (mm)", ".0f"),
+    "y_mm": ("Back (mm)", ".0f"),
+    "z_mm": ("Up (mm)", ".0f"),
+    "area_px": ("Area (px)", "d"),
+    "x": ("x", "d"),
+    "y": ("y", "d"),
+    "width": ("Width", "d"),
+    "height": ("Height", "d"),
+    "confidence": ("Confidence", ".2f"),
+}
+
+
+def write_report(folder: Path, rows: Sequence[Mapping[str, Any]], means: Sequence[Mapping[str, Any]] = ()) -> None:
+    """Failures come first; scored cases follow from worst to best."""
+
+    def picture(case: str) -> str:
+        with Image.open(folder / case / "preview.png") as preview:
+            preview.convert("RGB").save(buffer := io.BytesIO(), "JPEG", quality=80, subsampling=0)
+        return base64.b64encode(buffer.getvalue()).decode()
+
+    done = sorted((row for row in rows if "error" not in row), key=lambda row: row.get("scores", {}).get("dice", 0))
+    environment = Environment(loader=PackageLoader("monai_ext", "evaluation"), autoescape=True, trim_blocks=True)
+    page = environment.get_template("report.html.jinja").stream(
+        done=done,
+        failed=[row for row in rows if "error" in row],
+        means=means,
+        models=list(dict.fromkeys(row["model"] for row in done)),
+        columns=COLUMNS,
+        picture=picture,
+        formatted=format,
+    )
+    with atomic(folder / "report.html") as partial:
+        page.dump(str(partial), "utf-8", "backslashreplace")

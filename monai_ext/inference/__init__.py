@@ -1,0 +1,18 @@
+"""Running a network over cases."""
+
+from monai_ext.inference.engine import CaseDataset, CaseEvaluator, ValidationDice
+from monai_ext.inference.hardware import Hardware
+from monai_ext.inference.inferers import AxialInferer, BatchInferer
+from monai_ext.inference.results import Results
+from monai_ext.inference.weights import load_weights
+
+__all__ = [
+    "AxialInferer",
+    "BatchInferer",
+    "CaseDataset",
+    "CaseEvaluator",
+    "Hardware",
+    "Results",
+    "ValidationDice",
+    "load_weights",
+]

@@ -1,0 +1,137 @@
+"""The engine behind validation, inference and evaluation: one whole case an iteration."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from ignite.engine import Events
+from monai.engines import SupervisedEvaluator
+from monai.inferers import Inferer
+
+from monai_ext import distributed
+from monai_ext.datalist import Case, name_cases
+from monai_ext.errors import CasesFailed, explain, scrub
+from monai_ext.evaluation.metrics import overlap_scores
+from monai_ext.inference.hardware import Hardware
+
+log = logging.getLogger(__name__)
+
+
+class CaseDataset(torch.utils.data.Dataset):
+    """This process's share of the cases, preprocessed. Bad input comes back as `error`, so that the others go on."""
+
+    def __init__(self, data: Sequence[Case], transform: Callable[[Case], Case]) -> None:
+        self.data = distributed.shard(name_cases(data))
+        self.transform = transform
+
+    def __len__(self) -> int:
+        return len(self.data)
+
+    def __getitem__(self, index: int) -> Case:
+        case = self.data[index]
+        try:
+            return self.transform(case) if _needs_network(case) else case
+        except Exception as error:
+            return {**case, "error": _cause(error)}
+
+
+class CaseEvaluator(SupervisedEvaluator):
+    """Each iteration's output is the case with its `pred`, and a `row` to which handlers add what they find.
+
+    After `run`, `rows` holds those of every process in name order. Failed cases raise `CasesFailed` at the end.
+    """
+
+    def __init__(
+        self,
+        hardware: Hardware,
+        dataset: CaseDataset,
+        network: torch.nn.Module,
+        inferer: Inferer,
+        postprocessing: Callable[[Case], Case],
+        val_handlers: Sequence[Any] = (),
+    ) -> None:
+        workers = min(hardware.workers, 4, len(dataset) // 2)
+        loader = torch.utils.data.DataLoader(
+            dataset, batch_size=None, collate_fn=dict, num_workers=workers, prefetch_factor=1 if workers else None
+        )
+        super().__init__(hardware.device, loader, network, inferer=inferer, val_handlers=val_handlers, decollate=False)
+        self.add_event_handler(Events.ITERATION_COMPLETED, self._close_case)
+        self.postprocess, self.case_handlers = postprocessing, val_handlers
+        self.rows: list[dict[str, Any]] = []
+
+    def predict(self, case: Case) -> Case:
+        """A preprocessed case, with its mask under `pred`."""
+        with self.mode(self.network):
+            logits = self.inferer(case["image"].as_tensor()[None], self.network)[0]
+        return self.postprocess({**case, "pred": logits})
+
+    def _iteration(self, engine: Any, case: Case) -> Case:
+        row = {
+            "case": case["name"],
+            **{key: case[key] for key in ("input", "error") if key in case},
+            **case.get("done", {}),
+        }
+        return {**(self.predict(case) if _needs_network(case) else case), "row": row}
+
+    def _close_case(self, engine: Any) -> None:
+        case, row = self.state.output, self.state.output["row"]
+        for key in row.keys() & {"input", "error"}:
+            row[key] = scrub(row[key].replace(*case.get("shown_as", ("", ""))), case.get("private", ()))
+        if "error" in row and len(self.data_loader) > 1:
+            log.warning("%s failed: %s", row["case"], row["error"])
+        elif "done" in case:
+            log.info("%s: done earlier", row["case"])
+        self.rows.append(row)
+        self.state.output = self.state.batch = None  # Or two scans would be in memory while the next is read.
+
+    def run(self, global_epoch: int = 1) -> None:
+        self.rows = []
+        if self.state.epoch_length:
+            super().run(global_epoch)
+        self.rows = sorted(distributed.gather(self.rows), key=lambda row: row["case"])
+        for handler in self.case_handlers if distributed.rank() == 0 else ():
+            if isinstance(handler, CaseHandler):
+                handler.finish(self.rows)
+        if any("error" in row for row in self.rows):
+            raise CasesFailed(self.rows)
+
+
+class CaseHandler:
+    """Calls `handle` on each case that has not failed and is not done. Bad input there fails that case alone."""
+
+    def attach(self, engine: CaseEvaluator) -> None:
+        engine.add_event_handler(Events.ITERATION_COMPLETED, self._on_case)
+
+    def _on_case(self, engine: CaseEvaluator) -> None:
+        case = engine.state.output
+        if "error" not in case["row"] and "done" not in case:
+            try:
+                self.handle(engine, case)
+            except Exception as error:
+                case["row"]["error"] = _cause(error)
+
+    def handle(self, engine: CaseEvaluator, case: Case) -> None:
+        raise NotImplementedError
+
+    def finish(self, rows: Sequence[dict[str, Any]]) -> None:
+        """Called in the first process with every process's rows."""
+
+
+class ValidationDice(CaseHandler):
+    def handle(self, engine: CaseEvaluator, case: Case) -> None:
+        case["row"]["dice"] = overlap_scores(case["pred"].numpy() > 0, case["label"].numpy() > 0)["dice"]
+
+
+def _needs_network(case: Case) -> bool:
+    """A video's frames go through it later, one by one."""
+    return not case.keys() & {"error", "done", "video"}
+
+
+def _cause(error: Exception) -> str:
+    """The line for bad input. Anything else is a fault of ours, and is raised again."""
+    if (line := explain(error)) is None:
+        raise error
+    return line

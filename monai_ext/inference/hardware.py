@@ -1,0 +1,72 @@
+"""Choosing the device and the precision from the machine."""
+
+from __future__ import annotations
+
+import os
+from typing import TypeVar
+
+import torch
+
+from monai_ext.errors import InputError, whole_number
+
+Module = TypeVar("Module", bound=torch.nn.Module)
+PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+def choose_device(name: str | int | torch.device = "auto") -> torch.device:
+    """`auto` is this process's GPU if there is one, else the CPU."""
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        device = torch.device(f"cuda:{name}" if isinstance(name, int) else name)
+    except (RuntimeError, TypeError):
+        raise InputError(f"no device {name!r}; use cpu, cuda or cuda:N") from None
+    if device.type == "cuda":
+        device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)) if device.index is None else device.index)
+        if device.index >= torch.cuda.device_count():
+            raise InputError(f"no device {device}: PyTorch sees {torch.cuda.device_count()} GPUs; use --device cpu")
+    return device
+
+
+class Hardware:
+    """A device, the precision to compute in, and how many processes should read data for it.
+
+    Args:
+        precision: `auto` is bf16 where the hardware has it, fp16 on older GPUs and fp32 on other CPUs.
+        workers: `auto` leaves a small CPU to the network alone.
+    """
+
+    def __init__(
+        self, device: str | torch.device = "auto", precision: str = "auto", workers: int | str = "auto"
+    ) -> None:
+        self.device = choose_device(device)
+        cuda = self.device.type == "cuda"
+        if precision == "auto":
+            if cuda:
+                precision = "bf16" if torch.cuda.get_device_capability(self.device)[0] >= 8 else "fp16"
+            else:
+                precision = "bf16" if self.device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else "fp32"
+        if precision not in PRECISIONS:
+            raise InputError(f"no precision {precision!r}; choose from auto, {', '.join(PRECISIONS)}")
+        self.dtype = PRECISIONS[precision]
+        if workers == "auto":
+            cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+            cores //= int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+            workers = min(8, max(cores - 1, 0)) if cuda else min(2, cores // 8)
+        self.workers = whole_number("workers", workers, least=0)
+        #: Whether the trainer must scale the loss.
+        self.scales_loss = cuda and self.dtype == torch.float16
+
+    def __str__(self) -> str:
+        name = torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else self.device.type.upper()
+        return f"{name}, {str(self.dtype).removeprefix('torch.')}"
+
+    def place(self, network: Module) -> Module:
+        """Move a network to the device, in the memory layout that its convolutions run fastest in."""
+        return network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(self, network: torch.nn.Module, images: torch.Tensor) -> torch.Tensor:
+        """float32 logits of a (batch, channels, H, W) batch."""
+        images = images.to(self.device, torch.float32, non_blocking=True, memory_format=torch.channels_last)
+        with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):
+            return network(images).float()

@@ -1,0 +1,116 @@
+"""A CT series as a volume: slices ordered by position and laid on an even grid."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+
+from monai_ext.errors import InputError, reading
+from monai_ext.io.dicom_index import Frame, Series
+from monai_ext.io.volumes import AIR_HU, SWAP_LPS_RAS, Volume, check_grid
+
+_SAME_PLACE_MM = 0.02
+_MODALITY_NAMES = {"PT": "PET"}
+
+
+@dataclass(frozen=True)
+class Stack:
+    """Where a series' slices lie on its grid. Missing and uneven slices leave grid slices that no file fills.
+
+    Attributes:
+        slices: the frames at each distinct position, in ascending order; more than one where a slice is repeated.
+        levels: each position as a grid index; whole numbers unless the spacing is irregular.
+        gap: the usual distance between slices, in grid steps.
+    """
+
+    slices: list[list[Frame]]
+    levels: np.ndarray
+    gap: float
+    shape: tuple[int, int, int]
+    affine_lps: np.ndarray
+
+
+def stack_series(series: Series) -> Stack:
+    normal = np.cross(*series.steps_lps_mm.T)
+    if not np.linalg.norm(normal) > 0:
+        raise InputError(f"{series}: its header gives no usable pixel size or orientation; export it again")
+    normal /= np.linalg.norm(normal)
+    slices: list[list[Frame]] = []
+    for frame in sorted(series.frames, key=lambda frame: normal @ frame.position_lps_mm):
+        if not slices or normal @ np.subtract(frame.position_lps_mm, slices[-1][0].position_lps_mm) > _SAME_PLACE_MM:
+            slices.append([])
+        slices[-1].append(frame)
+    slices = [sorted(frames, key=lambda frame: (frame.number, frame.uid, frame.index)) for frames in slices]
+    positions = np.array([frames[0].position_lps_mm for frames in slices])
+    offsets = positions - positions[0]
+    levels = _levels(offsets @ normal)
+    step = offsets[-1] / levels[-1] if len(slices) > 1 else normal * series.thickness_mm
+    if np.linalg.norm(np.cross(offsets - np.outer(levels, step), normal), axis=1).max() > 1:
+        raise InputError(f"{series}: its slices are shifted against each other; export one acquisition at a time")
+    affine = np.eye(4)
+    affine[:3] = np.column_stack([series.steps_lps_mm, step, positions[0]])
+    shape = (*series.shape_xy, round(levels[-1]) + 1)
+    check_grid(series, shape, affine)
+    return Stack(slices, levels, _usual(np.diff(levels)) if len(slices) > 1 else 1.0, shape, affine)
+
+
+def read_series(series: Series) -> Volume:
+    """Grid slices that no file fills are interpolated from their neighbours."""
+    if series.modality != "CT":
+        raise InputError(
+            f"{series}: is {_MODALITY_NAMES.get(series.modality, series.modality)}, not CT; give a chest CT"
+        )
+    if series.fault:
+        raise InputError(series.fault)
+    stack = stack_series(series)
+    decode = lru_cache(maxsize=2)(_decode)
+
+    def pixels(frame: Frame) -> np.ndarray:
+        return decode(frame.path)[frame.index]
+
+    repeated = [frames for frames in stack.slices if len(frames) > 1]
+    differing = sum(
+        any(not np.array_equal(pixels(frames[0]), pixels(other)) for other in frames[1:]) for frames in repeated
+    )
+    if differing > len(stack.slices) / 4:
+        raise InputError(f"{series}: is 4D, with several images at each position; export one phase")
+    voxels = np.empty(stack.shape[::-1], np.int16)
+    for index, level in enumerate(np.interp(range(stack.shape[2]), stack.levels, range(len(stack.levels)))):
+        below, share = int(level + 1e-6), level % 1
+        voxels[index] = pixels(stack.slices[below][0])
+        if 1e-6 < share < 1 - 1e-6:
+            voxels[index] = np.rint(voxels[index] * (1 - share) + pixels(stack.slices[below + 1][0]) * share)
+    return Volume(voxels.T, SWAP_LPS_RAS @ stack.affine_lps)
+
+
+def _usual(gaps: np.ndarray) -> float:
+    """The median, but always one of the gaps."""
+    return float(np.sort(gaps)[(len(gaps) - 1) // 2])
+
+
+def _levels(distances: np.ndarray) -> np.ndarray:
+    """Grid indices for ascending distances from 0: on the coarsest grid that meets them all, if there is one."""
+    if len(distances) == 1:
+        return np.zeros(1)
+    gaps = np.diff(distances)
+    usual = _usual(gaps)
+    for step in (usual, *(usual / parts for parts in (2, 3, 4, 5) if usual / parts > 0.49)):
+        counts = np.rint(gaps / step)
+        levels = np.concatenate([[0], counts.cumsum()])
+        if counts.min() > 0 and np.abs(levels * distances[-1] / levels[-1] - distances).max() <= max(0.1 * step, 0.06):
+            return levels
+    return distances / distances[-1] * np.ceil(distances[-1] / max(gaps.min(), usual / 2))
+
+
+def _decode(path: Path) -> np.ndarray:
+    """(frames, rows, columns) int16, rescaled, with padding set to air."""
+    import SimpleITK as sitk
+
+    sitk.ProcessObject.SetGlobalWarningDisplay(False)
+    with reading(path, "a DICOM image"):
+        pixels = sitk.GetArrayFromImage(sitk.ReadImage(str(path), imageIO="GDCMImageIO"))
+    pixels = np.rint(pixels) if pixels.dtype.kind == "f" else pixels
+    return pixels.clip(AIR_HU, 32767).astype(np.int16, copy=False)

@@ -1,0 +1,163 @@
+"""From the paths that a user gives to cases. What cannot be used becomes a case with an `error`."""
+
+from __future__ import annotations
+
+import tempfile
+import zipfile
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from monai_ext.datalist import DATALIST, Case, read_split
+from monai_ext.errors import InputError, reading
+from monai_ext.files import digest, safe_name, stamp, stem, walk
+from monai_ext.io.dicom_index import index_dicom
+from monai_ext.io.images import is_image
+from monai_ext.io.video import is_video
+from monai_ext.io.volumes import is_volume
+
+MAX_ZIP_BYTES = 8 * 2**30
+MAX_ZIP_FILES = 50_000
+_WANTED = {"scan": "CT scans (DICOM, NIfTI, NRRD or MHA)", "frame": "colonoscopy images or videos"}
+
+
+class Inputs:
+    """The cases under `paths`. Zips stay unpacked in a private temporary folder for as long as this object lives.
+
+    Each case has a `kind` (scan or frame), an `image` or `video`, where it came from (`input`), an `identity` that
+    tells it from other inputs of its name, and a `stamp` that changes when its files do.
+
+    Args:
+        split: which list to take from a folder that is a prepared data set.
+        skip: a folder to leave out: the one that results go to.
+    """
+
+    def __init__(
+        self, paths: Sequence[str | Path] | str | Path, split: str = "test", skip: str | Path | None = None
+    ) -> None:
+        self.paths = [Path(str(path)).expanduser() for path in (paths if isinstance(paths, (list, tuple)) else [paths])]
+        self._skip = None if skip is None else Path(str(skip)).expanduser()
+        self._unpacked: list[tempfile.TemporaryDirectory] = []
+        self.cases: list[Case] = []
+        loose: dict[Path, Path] = {}
+        for path in self.paths:
+            try:
+                if (path / DATALIST).is_file():
+                    self.cases += map(_identify, read_split(path, split, labelled=False))
+                elif path.is_file() and path.suffix.lower() != ".zip":
+                    loose.setdefault(path.resolve(), path)
+                else:
+                    self.cases += self._search(path)
+            except InputError as error:
+                self.cases.append(_failed(path, str(error)))
+        self.cases += self._sort(list(loose.values()), strict=True)
+        self.cases = list({case["identity"]: case for case in self.cases}.values())
+
+    def of_kind(self, kind: str) -> list[Case]:
+        """The cases for one bundle, and those that failed before their kind was known."""
+        cases = [case for case in self.cases if case.get("kind", kind) == kind]
+        if not cases:
+            raise InputError(
+                f"{', '.join(map(str, self.paths))}: holds no {_WANTED[kind]}; check the path and the bundle"
+            )
+        if len(cases) == 1 and "error" in cases[0] and "private" not in cases[0]:
+            raise InputError(cases[0]["error"])
+        return cases
+
+    def close(self) -> None:
+        for folder in self._unpacked:
+            folder.cleanup()
+
+    def _search(self, path: Path) -> list[Case]:
+        files = walk(path, None if self._skip and path.resolve() == self._skip.resolve() else self._skip)
+        cases = self._sort(files)
+        for archive in (file for file in files if file.suffix.lower() == ".zip"):
+            try:
+                cases += self._unpack(archive)
+            except InputError as error:
+                cases.append(_failed(archive, str(error)))
+        if not cases:
+            raise InputError(f"{path}: holds no {' and no '.join(_WANTED.values())}; check the path")
+        return cases
+
+    def _unpack(self, archive: Path) -> list[Case]:
+        with reading(archive, "a zip"), zipfile.ZipFile(archive) as opened:
+            listing = opened.infolist()
+            if len(listing) > MAX_ZIP_FILES or sum(member.file_size for member in listing) > MAX_ZIP_BYTES:
+                limit = f"{MAX_ZIP_BYTES >> 30} GB or {MAX_ZIP_FILES:,} files"
+                raise InputError(f"{archive}: unpacks to more than the limit of {limit}; unpack it and give the folder")
+            self._unpacked.append(folder := tempfile.TemporaryDirectory(prefix="lesionseg-"))
+            opened.extractall(folder.name)  # Drops `..` and leading slashes, and makes no links.
+        cases = self._sort(walk(Path(folder.name)))
+        for case in cases:
+            inside = case["input"].replace(folder.name, "")
+            case |= {"shown_as": (folder.name, str(archive)), "stamp": stamp([archive])}
+            case["identity"] = digest(str(archive.resolve()), inside, case["name"])
+        return cases
+
+    def _sort(self, files: list[Path], strict: bool = False) -> list[Case]:
+        """With `strict` the user named each file, so one that is nothing we read is an error and not a stray."""
+        known = [file for file in files if is_volume(file) or is_image(file) or is_video(file)]
+        others = sorted(set(files) - set(known))
+        scans = list(_dicom_cases(others))
+        if strict:
+            used = {file for case in scans for file in case["files"]}
+            scans += [
+                _failed(file, f"{file}: is not a CT image, a volume, a picture or a video")
+                for file in others
+                if file not in used
+            ]
+        elif any("image" in case for case in scans):
+            # Beside DICOM, pictures and clips are a viewer's icons and thumbnails.
+            known = list(filter(is_volume, known))
+        return scans + [
+            _identify({"video" if is_video(file) else "image": file, "name": safe_name(stem(file))}) for file in known
+        ]
+
+
+def labelled_cases(dataset_dir: str | Path, split: str) -> list[Case]:
+    """A prepared data set's cases with their labels, in the form that `Inputs` gives."""
+    return list(map(_identify, read_split(dataset_dir, split)))
+
+
+def _identify(case: Case) -> Case:
+    """Add what `Inputs` says of a case whose image or video is one file."""
+    path = case.get("image") or case["video"]
+    return case | {
+        "kind": "scan" if is_volume(path) else "frame",
+        "input": str(path),
+        "identity": digest(str(path.resolve())),
+        "stamp": stamp([path, *([case["label"]] if "label" in case else [])]),
+    }
+
+
+def _dicom_cases(files: list[Path]) -> Iterator[Case]:
+    index = index_dicom(files)
+    scans_of = Counter(series.origin.alias for series in index.series)
+    for series in sorted(index.series, key=lambda series: series.uid):
+        alias = series.origin.alias
+        yield {
+            "kind": "scan",
+            "image": series,
+            "files": series.files,
+            "name": f"{alias}-series{safe_name(series.number or '0')}" if scans_of[alias] > 1 else alias,
+            "input": str(series),
+            "identity": digest(series.uid, series.origin.patient, series.steps_lps_mm.round(2).tolist()),
+            "stamp": digest(stamp(series.files), series.fault),
+            "private": index.private,
+        }
+    for path, cause in index.damaged.items():
+        yield _failed(path, cause) | {
+            "files": [path],
+            "name": f"damaged-{digest(path.name)[:6]}",
+            "private": index.private,
+        }
+
+
+def _failed(path: Path, error: str) -> Case:
+    return {
+        "name": safe_name(stem(path.resolve())),
+        "input": str(path),
+        "identity": digest(str(path.resolve())),
+        "error": error,
+    }

@@ -1,0 +1,40 @@
+"""Small pieces that both networks use."""
+
+from __future__ import annotations
+
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+
+def conv_bn_relu(in_channels: int, out_channels: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:
+    return nn.Sequential(
+        nn.Conv2d(in_channels, out_channels, kernel, stride, padding=kernel // 2, bias=False),
+        nn.BatchNorm2d(out_channels),
+        nn.ReLU(inplace=True),
+    )
+
+
+def resize_like(x: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
+    return F.interpolate(x, size=like.shape[-2:], mode="bilinear", align_corners=False)
+
+
+def channel_mean_and_max(x: torch.Tensor) -> torch.Tensor:
+    return torch.cat([x.mean(dim=1, keepdim=True), x.amax(dim=1, keepdim=True)], dim=1)
+
+
+def to_tokens(x: torch.Tensor) -> torch.Tensor:
+    """(batch, channels, H, W) to (batch, H * W, channels)."""
+    return x.flatten(2).transpose(1, 2)
+
+
+def to_map(tokens: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
+    """(batch, H * W, channels) to (batch, channels, H, W), with the H and W of `like`."""
+    return tokens.reshape(-1, like.shape[-2], like.shape[-1], tokens.shape[-1]).permute(0, 3, 1, 2)
+
+
+def position_grid(vit: nn.Module) -> torch.Tensor:
+    """A timm ViT's position embedding as a (1, width, H, W) map, without its class token's."""
+    rows, columns = vit.get_submodule("patch_embed").grid_size  # type: ignore[misc]
+    embedding = vit.get_parameter("pos_embed").detach()[:, -int(rows * columns) :]
+    return embedding.reshape(1, int(rows), int(columns), -1).permute(0, 3, 1, 2).contiguous()

@@ -1,0 +1,90 @@
+"""Training samples: 2D `image` and 0..1 `label` tensors, read from disk one at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from monai.transforms import Compose
+
+from monai_ext.datalist import Case
+from monai_ext.errors import InputError
+from monai_ext.training.sampler import Draw
+from monai_ext.training.slice_cache import cache_scans
+from monai_ext.transforms.base import plain
+
+
+class _Samples(torch.utils.data.Dataset):
+    """Indexed by a `Draw`, whose seed settles the augmentation, or by a plain number."""
+
+    weights: np.ndarray
+
+    def __init__(self, data: Sequence[Case], transform: Compose) -> None:
+        self.data, self.transform = data, transform
+
+    def __len__(self) -> int:
+        return len(self.weights)
+
+    def __getitem__(self, index: Draw | int) -> dict[str, torch.Tensor]:
+        draw = index if isinstance(index, Draw) else Draw(index, index)
+        self.transform.set_random_state(draw.seed)
+        sample = self.transform({**self._read(draw.item), "size": draw.size})
+        return {"image": plain(sample["image"]), "label": plain(sample["label"]).float() / 255}
+
+    def _read(self, item: int) -> dict[str, Any]:
+        raise NotImplementedError
+
+
+class FrameDataset(_Samples):
+    """Image and mask files; `transform` reads them."""
+
+    def __init__(self, data: Sequence[Case], transform: Compose) -> None:
+        super().__init__(data, transform)
+        self.weights = np.ones(len(data))
+
+    def _read(self, item: int) -> dict[str, Any]:
+        return self.data[item]
+
+
+class SliceDataset(_Samples):
+    """The axial slices of whole scans, each distinct one cached on disk once.
+
+    A slice is weighted by the number of 1 mm slices it stands for, so samples are distributed as the paper's are.
+
+    Args:
+        preprocessing: from a case's files to its slices; runs once a case.
+        transform: the augmentation of one slice.
+        tumour_share: if given, the share of samples drawn from slices with tumour.
+    """
+
+    def __init__(
+        self,
+        data: Sequence[Case],
+        preprocessing: Compose,
+        transform: Compose,
+        cache_dir: str | Path,
+        tumour_share: float | None = None,
+        workers: int = 0,
+    ) -> None:
+        super().__init__(data, transform)
+        self.scans = cache_scans(data, preprocessing, Path(str(cache_dir)), workers)
+        self.starts = np.cumsum([0, *(len(scan.repeats) for scan in self.scans)])
+        self.weights = np.concatenate([scan.repeats for scan in self.scans]).astype(float)
+        tumour = np.concatenate([scan.has_tumour for scan in self.scans])
+        if not tumour.any():
+            raise InputError("no training scan has any tumour inside its lung box; check the labels")
+        if tumour_share is not None and not tumour.all():
+            if not isinstance(tumour_share, float) or not 0 < tumour_share < 1:
+                raise InputError(f"tumour_share must lie between 0 and 1, not {tumour_share!r}")
+            # An empty slice teaches in proportion to the anatomy it shows, and one of a cropped scan shows little.
+            areas = np.repeat([scan.spacing_mm[0] * scan.spacing_mm[1] for scan in self.scans], np.diff(self.starts))
+            self.weights[~tumour] *= areas[~tumour]
+            self.weights[tumour] *= tumour_share / self.weights[tumour].sum()
+            self.weights[~tumour] *= (1 - tumour_share) / self.weights[~tumour].sum()
+
+    def _read(self, item: int) -> dict[str, Any]:
+        scan = int(np.searchsorted(self.starts, item, side="right")) - 1
+        return self.scans[scan].read(item - self.starts[scan])

@@ -1,0 +1,228 @@
+"""Ignite handlers for the trainer. Attach them in this order: `Steps`, `Validation`, `Checkpoint`, `Progress`."""
+
+from __future__ import annotations
+
+import logging
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+from ignite.engine import Events
+from monai.engines import IterationEvents
+from monai.utils import str2bool
+from tqdm import tqdm
+
+from monai_ext import distributed
+from monai_ext.errors import InputError, first_line, whole_number
+from monai_ext.files import atomic, write_csv
+from monai_ext.inference.engine import CaseEvaluator
+from monai_ext.inference.hardware import Hardware
+from monai_ext.inference.weights import load_weights, read_tensors, save_weights
+from monai_ext.training.optimizer import SCHEDULES
+from monai_ext.training.run import Run
+from monai_ext.training.sampler import StepSampler
+
+log = logging.getLogger(__name__)
+
+
+class Steps:
+    """Sets each step's learning rate and random state from its number, clips gradients and sums the epoch's loss."""
+
+    def __init__(self, run: Run, schedule: str, seed: int, clip: float | None = None) -> None:
+        if schedule not in SCHEDULES:
+            raise InputError(f"no schedule {schedule!r}; choose from {', '.join(SCHEDULES)}")
+        self.run, self.schedule, self.seed, self.clip = run, SCHEDULES[schedule], seed, clip
+
+    def attach(self, engine: Any) -> None:
+        engine.state.loss_sum = 0.0
+        engine.add_event_handler(Events.ITERATION_STARTED, self._before)
+        if self.clip:
+            engine.add_event_handler(IterationEvents.BACKWARD_COMPLETED, self._clip)
+        engine.add_event_handler(Events.ITERATION_COMPLETED, self._after)
+        engine.add_event_handler(Events.EPOCH_COMPLETED, self._close_epoch)
+
+    def _before(self, engine: Any) -> None:
+        step = engine.state.iteration - 1
+        torch.manual_seed((self.seed << 40) + step * distributed.world_size() + distributed.rank())
+        self.share = self.schedule(step / engine.state.epoch_length, engine.state.max_epochs)
+        for group in engine.optimizer.param_groups:
+            group["lr"] = group["peak_lr"] * self.share
+
+    def _clip(self, engine: Any) -> None:
+        if engine.scaler is not None:
+            engine.scaler.unscale_(engine.optimizer)
+        torch.nn.utils.clip_grad_norm_(engine.network.parameters(), self.clip or 0.0)
+
+    def _after(self, engine: Any) -> None:
+        engine.state.loss_sum += engine.state.output["loss"].detach()  # Stays on the device: no wait for a GPU.
+
+    def _close_epoch(self, engine: Any) -> None:
+        losses = distributed.gather([float(engine.state.loss_sum) / engine.state.epoch_length])
+        engine.state.loss_sum = 0.0
+        loss = sum(losses) / len(losses)
+        if not loss < float("inf"):
+            raise InputError(
+                f"the loss is {loss} in epoch {engine.state.epoch}; start again with a lower --learning_rate"
+            )
+        rate = max(group["lr"] for group in engine.optimizer.param_groups)
+        self.run.history.append({"epoch": engine.state.epoch, "loss": loss, "learning_rate": rate})
+
+
+class Validation:
+    """Scores the validation cases every `interval` epochs and at the end, and keeps the best weights."""
+
+    def __init__(self, run: Run, validator: CaseEvaluator, interval: int, half_weights: bool = False) -> None:
+        self.run, self.validator, self.interval = run, validator, whole_number("val_interval", interval)
+        self.half = str2bool(half_weights)
+
+    def attach(self, engine: Any) -> None:
+        engine.add_event_handler(Events.EPOCH_COMPLETED, self)
+
+    def __call__(self, engine: Any) -> None:
+        epoch, row = engine.state.epoch, self.run.history[-1]
+        if epoch % self.interval and epoch != engine.state.max_epochs:
+            return
+        distributed.share_buffers(self.validator.network)
+        self.validator.run(epoch)
+        if scores := [case["dice"] for case in self.validator.rows]:
+            row["validation_dice"] = sum(scores) / len(scores)
+        if self.run.best() is row:
+            engine.state.best_metric, engine.state.best_metric_epoch = row.get("validation_dice", -1), epoch
+            if distributed.rank() == 0:
+                save_weights(self.validator.network, self.run.weights, self.half)
+
+
+class Checkpoint:
+    """Resumes the run if it has a checkpoint, else gives the network its first weights; saves as training goes.
+
+    Args:
+        weights: a `model.pt` to fine-tune. It takes the place of the pretrained weights.
+        pretrained: whether to download the network's pretrained weights.
+        minutes: the longest time between checkpoints.
+    """
+
+    def __init__(
+        self,
+        run: Run,
+        network: Any,
+        sampler: StepSampler,
+        weights: str | Path | None = None,
+        pretrained: bool = True,
+        minutes: float = 5,
+    ) -> None:
+        self.run, self.network, self.sampler = run, network, sampler
+        self.weights, self.pretrained, self.seconds = weights, str2bool(pretrained), 60 * minutes
+
+    def attach(self, engine: Any) -> None:
+        engine.add_event_handler(Events.STARTED, self._start)
+        engine.add_event_handler(Events.ITERATION_COMPLETED, self._save_if_due)
+        engine.add_event_handler(Events.EPOCH_COMPLETED, self._save_epoch)
+
+    def _start(self, engine: Any) -> None:
+        if self.run.checkpoint.exists():
+            self._resume(engine)
+        elif self.weights is not None:
+            load_weights(self.network, self.weights)
+        elif self.pretrained and hasattr(self.network, "load_pretrained"):
+            try:
+                self.network.load_pretrained()
+            except Exception as error:
+                raise InputError(
+                    f"the pretrained weights could not be loaded ({first_line(error)}); connect to huggingface.co or "
+                    "fill its cache, or start from random weights with --pretrained false"
+                ) from error
+        self.saved_at = time.monotonic()
+
+    def _resume(self, engine: Any) -> None:
+        saved = read_tensors(self.run.checkpoint)
+        self.network.load_state_dict(saved["network"])
+        engine.optimizer.load_state_dict(saved["optimizer"])
+        self.run.history, engine.state.loss_sum = saved["history"], saved["loss_sum"]
+        self.sampler.start = engine.state.iteration = saved["step"]
+        engine.state.epoch = saved["step"] // engine.state.epoch_length
+        log.info("resuming after step %d of %d", saved["step"], engine.state.max_epochs * engine.state.epoch_length)
+
+    def _save_if_due(self, engine: Any) -> None:
+        # An epoch's last step is saved after its validation, or resuming would skip that.
+        if engine.state.iteration % engine.state.epoch_length and time.monotonic() - self.saved_at >= self.seconds:
+            self._save(engine)
+
+    def _save_epoch(self, engine: Any) -> None:
+        if engine.state.epoch < engine.state.max_epochs:
+            self._save(engine)
+
+    def _save(self, engine: Any) -> None:
+        if distributed.rank() == 0:
+            state = {
+                "network": self.network.state_dict(),
+                "optimizer": engine.optimizer.state_dict(),
+                "history": self.run.history,
+                "loss_sum": float(engine.state.loss_sum),
+                "step": engine.state.iteration,
+            }
+            with atomic(self.run.checkpoint) as partial:
+                torch.save(state, partial)
+        self.saved_at = time.monotonic()
+
+
+class Progress:
+    """Shows progress and time left, writes the history and the curves each epoch, and closes the run."""
+
+    LOG_SECONDS = 60
+
+    def __init__(self, run: Run, sampler: StepSampler, hardware: Hardware) -> None:
+        self.run, self.sampler, self.hardware = run, sampler, hardware
+
+    def attach(self, engine: Any) -> None:
+        if distributed.rank() == 0:
+            engine.add_event_handler(Events.STARTED, self._start)
+            engine.add_event_handler(Events.ITERATION_COMPLETED, self._step)
+            engine.add_event_handler(Events.EPOCH_COMPLETED, self._epoch)
+            engine.add_event_handler(Events.COMPLETED, self._finish)
+
+    def _start(self, engine: Any) -> None:
+        state = engine.state
+        log.info("training on %s: %d epochs of %d steps", self.hardware, state.max_epochs, state.epoch_length)
+        self.began, self.work_before = time.monotonic(), self.sampler.work(state.iteration)
+        self.shown_at = -float("inf")
+        self.bar = tqdm(
+            total=state.max_epochs * state.epoch_length,
+            initial=state.iteration,
+            bar_format="{percentage:3.0f}%|{bar}| {desc}",
+            leave=False,
+            disable=None,
+        )
+
+    def _time_left(self, engine: Any) -> str:
+        work = self.sampler.work(engine.state.iteration)
+        return tqdm.format_interval((time.monotonic() - self.began) * (1 - work) / (work - self.work_before)) + " left"
+
+    def _step(self, engine: Any) -> None:
+        self.bar.update()
+        if time.monotonic() - self.shown_at < (self.LOG_SECONDS if self.bar.disable else 1):
+            return
+        self.shown_at, state = time.monotonic(), engine.state
+        step = (state.iteration - 1) % state.epoch_length + 1
+        line = (
+            f"epoch {state.epoch}/{state.max_epochs}, step {step}/{state.epoch_length}, "
+            f"loss {float(state.loss_sum) / step:.4f}, {self._time_left(engine)}"
+        )
+        log.info(line) if self.bar.disable else self.bar.set_description_str(line)
+
+    def _epoch(self, engine: Any) -> None:
+        from monai_ext.training.card import plot_curves
+
+        row = self.run.history[-1]
+        dice = f", validation Dice {row['validation_dice']:.4f}" if "validation_dice" in row else ""
+        self.bar.clear()
+        log.info(
+            f"epoch {row['epoch']}/{engine.state.max_epochs}: loss {row['loss']:.4f}{dice}, {self._time_left(engine)}"
+        )
+        write_csv(self.run.folder / "history.csv", self.run.history)
+        plot_curves(self.run.history, self.run.folder / "curves.png")
+
+    def _finish(self, engine: Any) -> None:
+        self.bar.close()
+        self.run.finish(str(self.hardware))
+        log.info("finished: %s holds the weights of epoch %d", self.run.folder, self.run.best()["epoch"])

@@ -1,0 +1,41 @@
+"""The papers' losses, on logits and 0..1 labels of shape (batch, 1, H, W)."""
+
+from __future__ import annotations
+
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+from monai_ext.errors import InputError
+
+
+class DiceBCELoss(nn.Module):
+    """`dice_weight * Dice + (1 - dice_weight) * BCE`. Dice is over the whole batch, since most slices are empty."""
+
+    def __init__(self, dice_weight: float = 0.6) -> None:
+        super().__init__()
+        if not isinstance(dice_weight, (int, float)) or not 0 <= dice_weight <= 1:
+            raise InputError(f"dice_weight must be from 0 to 1, not {dice_weight!r}")
+        self.dice_weight = dice_weight
+
+    def forward(self, logits: torch.Tensor, label: torch.Tensor) -> torch.Tensor:
+        probability = logits.sigmoid()
+        dice = 1 - (2 * (probability * label).sum() + 1) / (probability.sum() + label.sum() + 1)
+        return self.dice_weight * dice + (1 - self.dice_weight) * F.binary_cross_entropy_with_logits(logits, label)
+
+
+class StructureLoss(nn.Module):
+    """Weighted BCE plus weighted IoU for each image, with pixel weight `1 + 5 * |mean31x31(label) - label|`."""
+
+    def forward(self, logits: torch.Tensor, label: torch.Tensor) -> torch.Tensor:
+        mean = F.avg_pool2d(F.avg_pool2d(label, (31, 1), 1, (15, 0)), (1, 31), 1, (0, 15))
+        weight = 1 + 5 * (mean - label).abs()
+
+        def total(values: torch.Tensor) -> torch.Tensor:
+            return (weight * values).sum(dim=(2, 3))
+
+        bce = total(F.binary_cross_entropy_with_logits(logits, label, reduction="none")) / weight.sum(dim=(2, 3))
+        probability = logits.sigmoid()
+        overlap = total(probability * label)
+        iou = 1 - (overlap + 1) / (total(probability + label) - overlap + 1)
+        return (bce + iou).mean()

@@ -1,0 +1,53 @@
+"""Transforms for the configs. Scans are (1, X, Y, Z) and frames are (3, rows, columns)."""
+
+from monai_ext.transforms.augment import RandColourd, RandPolypCropd, RandScannerd, RandWarpd
+from monai_ext.transforms.clean import DropSpecksd, SmoothAlongBodyd
+from monai_ext.transforms.ct import (
+    AxialSlices,
+    AxialSlicesd,
+    CropLungs,
+    CropLungsd,
+    LoadScand,
+    Orient,
+    Orientd,
+    ResampleIsotropic,
+    ResampleIsotropicd,
+    WindowHU,
+    WindowHUd,
+    ZScore,
+    ZScored,
+)
+from monai_ext.transforms.frames import DropBlankd, LoadFramed, NormalizeFramed, ResizeFrame, ResizeFramed
+from monai_ext.transforms.post import Restored, Sigmoidd, Thresholdd
+from monai_ext.transforms.synthetic import RandTumourd
+
+__all__ = [
+    "AxialSlices",
+    "AxialSlicesd",
+    "CropLungs",
+    "CropLungsd",
+    "DropBlankd",
+    "DropSpecksd",
+    "LoadFramed",
+    "LoadScand",
+    "NormalizeFramed",
+    "Orient",
+    "Orientd",
+    "RandColourd",
+    "RandPolypCropd",
+    "RandScannerd",
+    "RandTumourd",
+    "RandWarpd",
+    "ResampleIsotropic",
+    "ResampleIsotropicd",
+    "ResizeFrame",
+    "ResizeFramed",
+    "Restored",
+    "Sigmoidd",
+    "SmoothAlongBodyd",
+    "Thresholdd",
+    "WindowHU",
+    "WindowHUd",
+    "ZScore",
+    "ZScored",
+]

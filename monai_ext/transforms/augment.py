@@ -1,0 +1,143 @@
+"""Random training transforms for a 2D `image` and its `label`, both (channels, rows, columns)."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from monai.transforms import Randomizable, Transform
+from torch.nn import functional as F
+
+from monai_ext.transforms.base import like, plain
+
+Window = tuple[slice, slice]
+
+
+class RandWarpd(Randomizable, Transform):
+    """Mirror, then with probability `prob` rotate, zoom and shift in one resampling.
+
+    Args:
+        dihedral: choose among all eight flips and quarter turns; otherwise only mirror the first axis.
+        degrees: largest rotation.
+        zoom: smallest and largest magnification.
+        shift: largest shift, as a share of the side.
+        padding: `zeros` or `border`, for what comes in from outside.
+        bend: the typical displacement of a smooth distortion, as a share of the side.
+    """
+
+    def __init__(
+        self,
+        prob: float,
+        dihedral: bool,
+        degrees: float,
+        zoom: tuple[float, float],
+        shift: float,
+        padding: str,
+        bend: float = 0,
+    ) -> None:
+        self.prob, self.dihedral, self.padding = prob, dihedral, padding
+        self.degrees, self.zoom, self.shift, self.bend = degrees, zoom, shift, bend
+
+    def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
+        both = torch.cat([plain(data["image"]).float(), plain(data["label"]).float()])
+        if self.R.rand() < 0.5:
+            both = both.flip(1)
+        if self.dihedral:
+            both = both.rot90(self.R.randint(4), (1, 2))
+        if self.R.rand() < self.prob:
+            angle = math.radians(self.R.uniform(-self.degrees, self.degrees))
+            scale = math.exp(-self.R.uniform(*np.log(self.zoom)))
+            cos, sin = scale * math.cos(angle), scale * math.sin(angle)
+            dx, dy = self.R.uniform(-2 * self.shift, 2 * self.shift, 2)
+            matrix = torch.tensor([[[cos, -sin, dx], [sin, cos, dy]]], dtype=torch.float32)
+            grid = F.affine_grid(matrix, [1, *both.shape], align_corners=False)
+            if self.bend:
+                knots = torch.from_numpy(self.R.normal(0, 2 * self.bend, (1, 2, 5, 5))).float()
+                grid += F.interpolate(knots, both.shape[1:], mode="bicubic").permute(0, 2, 3, 1)
+            both = F.grid_sample(both[None], grid, padding_mode=self.padding, align_corners=False)[0]
+        return {**data, "image": both[:-1], "label": both[-1:]}
+
+
+class RandColourd(Randomizable, Transform):
+    """What differs between endoscopes, on 0..255 RGB: white balance, gain, gamma, saturation, contrast and focus."""
+
+    def __init__(self, prob: float = 0.85) -> None:
+        self.prob = prob
+
+    def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
+        if self.R.rand() >= self.prob:
+            return dict(data)
+        image = plain(data["image"]).float() / 255
+        gains = torch.from_numpy(np.exp(self.R.normal(0, 0.1, 3) + self.R.uniform(-0.35, 0.25))).float()
+        image = (image * gains.view(3, 1, 1)).clamp(0, 1) ** math.exp(self.R.uniform(-0.3, 0.3))
+        image = torch.lerp(image.mean(dim=0, keepdim=True), image, self.R.uniform(0.6, 1.35))
+        image = torch.lerp(image.mean(dim=(1, 2), keepdim=True), image, self.R.uniform(0.75, 1.2))
+        if self.R.rand() < 0.3:
+            image = _refocus(image, self.R.uniform(-1, 1))
+        return {**data, "image": image.clamp(0, 1) * 255}
+
+
+class RandScannerd(Randomizable, Transform):
+    """What differs between scanners and patients, on a z-scored slice: level, contrast, sharpness and noise."""
+
+    def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
+        image = _refocus(plain(data["image"]), self.R.uniform(-0.7, 0.7))
+        noise = torch.from_numpy(self.R.normal(0, 0.06 * self.R.rand() ** 2, image.shape)).float()
+        return {**data, "image": image * self.R.uniform(0.88, 1.12) + self.R.uniform(-0.2, 0.2) + noise}
+
+
+def _refocus(image: torch.Tensor, blur: float) -> torch.Tensor:
+    """A negative `blur` sharpens."""
+    return torch.lerp(image, F.avg_pool2d(image[None], 3, 1, 1, count_include_pad=False)[0], blur)
+
+
+class RandPolypCropd(Randomizable, Transform):
+    """Crop a full-size frame: with probability `empty_prob` away from every polyp, with `zoom_prob` onto one.
+
+    Both kinds come in the same sizes, so that magnification does not give away which it is.
+    """
+
+    def __init__(self, empty_prob: float, zoom_prob: float) -> None:
+        self.empty_prob, self.zoom_prob = empty_prob, zoom_prob
+
+    def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
+        mask = plain(data["label"])[0].numpy() > 0
+        draw = self.R.rand()
+        if draw >= self.empty_prob + self.zoom_prob:
+            return dict(data)
+        window = polyp_free_window(mask, self.R) if draw < self.empty_prob else self._polyp_window(mask)
+        if window is None:
+            return dict(data)
+        return {**data, **{key: like(data[key], plain(data[key])[:, *window]) for key in ("image", "label")}}
+
+    def _polyp_window(self, mask: np.ndarray) -> Window | None:
+        needed = 0.6 * np.count_nonzero(mask)
+        share = self.R.uniform(0.4, 1)
+        for _ in range(20):
+            window = _random_window(mask.shape, share, self.R)
+            if np.count_nonzero(mask[window]) >= needed:
+                return window
+            share = min(share * 1.03, 1)
+        return None
+
+
+def polyp_free_window(mask: np.ndarray, random: np.random.RandomState) -> Window | None:
+    """A large window, 35 to 80 % of each side, that stays 2 % clear of `mask`; None if the polyp leaves no room."""
+    margin = max(mask.shape) // 50
+    for share in np.linspace(0.8, 0.35, 40):
+        window = _random_window(mask.shape, share, random)
+        if not mask[tuple(slice(max(side.start - margin, 0), side.stop + margin) for side in window)].any():
+            return window
+    return None
+
+
+def _random_window(shape: tuple[int, ...], share: float, random: np.random.RandomState) -> Window:
+    def side(length: int) -> slice:
+        size = int(np.clip(length * share * random.uniform(0.9, 1.1), 1, length))
+        start = random.randint(length - size + 1)
+        return slice(start, start + size)
+
+    return side(shape[0]), side(shape[1])

@@ -1,0 +1,70 @@
+"""What the invertible transforms share."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from monai.config import KeysCollection
+from monai.data import MetaTensor
+from monai.transforms import InvertibleTransform, MapTransform
+
+
+class GridTransform(InvertibleTransform):
+    """Moves a `MetaTensor` to another grid, keeping its affine true and a record by which to come back."""
+
+    def moved(
+        self, source: MetaTensor, values: torch.Tensor, to_source: np.ndarray | None = None, **record: Any
+    ) -> MetaTensor:
+        """`values` with the metadata of `source`. `to_source` maps their voxel indices to the source's."""
+        result = like(source, values)
+        if to_source is not None:
+            result.affine = source.affine @ torch.from_numpy(to_source)
+        record |= {"shape": tuple(source.shape[1:]), "affine": source.affine}
+        result.applied_operations.append({"class": type(self).__name__, "extra_info": record})
+        return result
+
+    def inverse(self, data: MetaTensor) -> MetaTensor:
+        """Take `data`, which must carry the record of this transform as its last, back to the grid it came from."""
+        operations = getattr(data, "applied_operations", [])
+        if not operations or operations[-1]["class"] != type(self).__name__:
+            raise RuntimeError(f"{type(self).__name__} was not the last transform applied to this tensor")
+        record = operations[-1]["extra_info"]
+        result = like(data, self.back(data.as_tensor(), record))
+        result.applied_operations.pop()
+        result.affine = record["affine"]
+        return result
+
+    def back(self, values: torch.Tensor, record: dict[str, Any]) -> torch.Tensor:
+        raise NotImplementedError
+
+
+class GridTransformd(MapTransform, InvertibleTransform):
+    """Applies `self.transform`, and its inverse, to each key."""
+
+    transform: GridTransform
+
+    def __init__(self, keys: KeysCollection, allow_missing_keys: bool = False) -> None:
+        MapTransform.__init__(self, keys, allow_missing_keys)
+
+    def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
+        return {**data, **{key: self.transform(data[key]) for key in self.key_iterator(data)}}
+
+    def inverse(self, data: Mapping[str, Any]) -> dict[str, Any]:
+        return {**data, **{key: self.transform.inverse(data[key]) for key in self.key_iterator(data)}}
+
+
+def like(source: torch.Tensor, values: torch.Tensor) -> Any:
+    """`values` with their own copy of the metadata of `source`, if it has any."""
+    if not isinstance(source, MetaTensor):
+        return values
+    result = MetaTensor(plain(values), meta=dict(source.meta))
+    result.applied_operations = list(source.applied_operations)
+    return result
+
+
+def plain(values: torch.Tensor) -> torch.Tensor:
+    """Without metadata, which MONAI would copy at every operation."""
+    return values.as_tensor() if isinstance(values, MetaTensor) else values

@@ -1,0 +1,235 @@
+"""From a CT scan to the slices that the network sees. Tensors are (1, X, Y, Z), with Z slowest in memory."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import nibabel as nib
+import numpy as np
+import torch
+from monai.config import KeysCollection
+from monai.data import MetaTensor
+from monai.transforms import MapTransform, Transform
+from torch.nn import functional as F
+
+from monai_ext.errors import InputError, whole_number
+from monai_ext.io.volumes import Volume, as_hounsfield, read_label, read_volume
+from monai_ext.transforms.base import GridTransform, GridTransformd, like, plain
+from monai_ext.transforms.lung_box import find_lung_box
+
+#: Metadata: how many slices of the isotropic volume each slice stands for.
+REPEATS = "slice_repeats"
+#: Metadata: the mean and deviation in HU that `ZScore` took out.
+HU_MEAN_STD = "hu_mean_std"
+
+
+def as_tensor(volume: Volume, source: object = "the scan") -> MetaTensor:
+    voxels = np.asfortranarray(volume.voxels)
+    return MetaTensor(torch.from_numpy(voxels)[None], torch.from_numpy(volume.affine), {"filename_or_obj": str(source)})
+
+
+def spacing_of(image: MetaTensor) -> np.ndarray:
+    """Rounded, since NIfTI keeps it in 32 bits and the same scan must be sampled alike from every format."""
+    return np.linalg.norm(image.affine.numpy()[:3, :3], axis=0).round(5)
+
+
+class LoadScand(Transform):
+    """Read `image` (a file or a DICOM series) as HU; `source` keeps the `Volume`, `series` the series.
+
+    `label` and `target`, where present, are read as 0 and 255 and must lie on the image's grid. The later transforms
+    take `target` along with the image, for training, and leave `label` where it is, for scoring.
+    """
+
+    def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
+        source = data["image"]
+        if isinstance(source, (str, Path)):
+            scan = read_volume(Path(source))
+        else:
+            from monai_ext.io.dicom_series import read_series
+
+            scan, data = read_series(source), {**data, "series": source}
+        scan = as_hounsfield(scan, source)
+        result = {**data, "source": scan, "image": as_tensor(scan, source)}
+        for key in data.keys() & {"label", "target"}:
+            mask = read_label(Path(data[key]), scan).voxels
+            result[key] = as_tensor(Volume(mask.view(np.uint8) * np.uint8(255), scan.affine), data[key])
+        return result
+
+
+class Orient(GridTransform):
+    """Flip and swap axes so that they point left, back and up (LPS). Nothing is copied if they already do."""
+
+    def __call__(self, image: MetaTensor) -> MetaTensor:
+        oriented = Volume(image.numpy()[0], image.affine.numpy()).oriented("LPS")
+        to_source = np.linalg.solve(image.affine.numpy(), oriented.affine)
+        return self.moved(image, plain(as_tensor(oriented)), to_source, oriented_affine=oriented.affine)
+
+    def back(self, values: torch.Tensor, record: dict[str, Any]) -> torch.Tensor:
+        axes = nib.aff2axcodes(record["affine"].numpy())
+        return plain(as_tensor(Volume(values.numpy()[0], record["oriented_affine"]).oriented(axes)))
+
+
+class Orientd(GridTransformd):
+    transform = Orient()
+
+
+class CropLungs(GridTransform):
+    """Crop an LPS scan to the box around its lungs plus `margin_mm`. The inverse pads with zeros."""
+
+    def __init__(self, margin_mm: Sequence[float] = (15, 15, 15)) -> None:
+        if len(margin_mm) != 3 or min(margin_mm) < 0:
+            raise ValueError(f"margin_mm must be three lengths of 0 or more, not {margin_mm}")
+        self.margin_mm = tuple(margin_mm)
+
+    def find(self, image: MetaTensor) -> tuple[slice, ...]:
+        box = find_lung_box(image.numpy()[0], spacing_of(image), np.array(self.margin_mm))
+        if box is None:
+            raise InputError(f"{image.meta.get('filename_or_obj', 'the scan')}: no lungs found; give a CT of the chest")
+        return box
+
+    def __call__(self, image: MetaTensor, box: tuple[slice, ...] | None = None) -> MetaTensor:
+        box = box or self.find(image)
+        start = [side.start for side in box]
+        return self.moved(image, plain(image)[:, *box], nib.affines.from_matvec(np.eye(3), start), start=start)
+
+    def back(self, values: torch.Tensor, record: dict[str, Any]) -> torch.Tensor:
+        # NumPy's zeros take no memory until they are written to.
+        whole = np.zeros(record["shape"], values.numpy().dtype, order="F")
+        whole[*(slice(start, start + side) for start, side in zip(record["start"], values.shape[1:], strict=True))] = (
+            values[0].numpy()
+        )
+        return torch.from_numpy(whole)[None]
+
+
+class CropLungsd(GridTransformd):
+    """The first key is the image. The others get its box and have no say in it."""
+
+    transform: CropLungs
+
+    def __init__(
+        self, keys: KeysCollection, margin_mm: Sequence[float] = (15, 15, 15), allow_missing_keys: bool = False
+    ) -> None:
+        super().__init__(keys, allow_missing_keys)
+        self.transform = CropLungs(margin_mm)
+
+    def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
+        box = self.transform.find(data[self.keys[0]])
+        return {**data, **{key: self.transform(data[key], box) for key in self.key_iterator(data)}}
+
+
+class ResampleIsotropic(GridTransform):
+    """Nearest-neighbour resampling to cubes of `spacing_mm`, on the grid that MONAI's `Spacing` would use.
+
+    That would repeat each slice of a thick scan. Here each is kept once, with its count under `REPEATS`.
+    The inverse is linear.
+    """
+
+    def __init__(self, spacing_mm: float = 1.0) -> None:
+        if not spacing_mm > 0:
+            raise ValueError(f"spacing_mm must be positive, not {spacing_mm}")
+        self.spacing_mm = spacing_mm
+
+    def __call__(self, image: MetaTensor) -> MetaTensor:
+        steps = self.spacing_mm / spacing_of(image)
+        picks = [
+            np.rint(np.arange(round((side - 1) / step) + 1) * step).clip(max=side - 1).astype(int)
+            for side, step in zip(image.shape[1:], steps, strict=True)
+        ]
+        repeats = np.ones(len(picks[2]), int)
+        if steps[2] < 1:
+            picks[2], repeats = np.unique(picks[2], return_counts=True)
+            steps[2] = 1
+        zyx = image.numpy()[0].T[picks[2]].take(picks[1], axis=1).take(picks[0], axis=2)
+        result = self.moved(image, torch.from_numpy(zyx.T)[None], np.diag([*steps, 1]), steps=steps)
+        result.meta[REPEATS] = repeats
+        return result
+
+    def back(self, values: torch.Tensor, record: dict[str, Any]) -> torch.Tensor:
+        zyx = values[0].permute(2, 1, 0).float()
+        for axis, (side, step) in reversed(
+            list(enumerate(zip(record["shape"][::-1], record["steps"][::-1], strict=True)))
+        ):
+            if step != 1:
+                at = (torch.arange(side, dtype=torch.float64) / step).clamp(max=zyx.shape[axis] - 1)
+                share = at.frac().float().view(-1, *[1] * (2 - axis))
+                zyx = zyx.index_select(axis, at.long()).lerp_(zyx.index_select(axis, at.ceil().long()), share)
+        return zyx.permute(2, 1, 0)[None]
+
+
+class ResampleIsotropicd(GridTransformd):
+    def __init__(self, keys: KeysCollection, spacing_mm: float = 1.0, allow_missing_keys: bool = False) -> None:
+        super().__init__(keys, allow_missing_keys)
+        self.transform = ResampleIsotropic(spacing_mm)
+
+
+class WindowHU(Transform):
+    """Clip to `low`..`high` HU, as float32."""
+
+    def __init__(self, low: float = -1000, high: float = 150) -> None:
+        if not low < high:
+            raise ValueError(f"the window's low end {low} must be below its high end {high}")
+        self.low, self.high = low, high
+
+    def __call__(self, image: torch.Tensor) -> torch.Tensor:
+        return like(image, plain(image).to(torch.float32, copy=True).clamp_(self.low, self.high))
+
+
+class ZScore(Transform):
+    """Zero mean and unit deviation over the isotropic volume: each slice counts as often as `REPEATS` says."""
+
+    def __call__(self, image: MetaTensor) -> MetaTensor:
+        slices = plain(image)[0].permute(2, 1, 0).flatten(1).float()
+        weights = image.meta.get(REPEATS, np.ones(len(slices)))
+        means, squares = slices.mean(dim=1).double().numpy(), slices.square().mean(dim=1).double().numpy()
+        mean = float(np.average(means, weights=weights))
+        std = max(float(np.average(squares, weights=weights)) - mean**2, 1e-6) ** 0.5
+        result = like(image, (plain(image) - mean).div_(std))
+        result.meta[HU_MEAN_STD] = (mean, std)
+        return result
+
+
+class _Intensityd(MapTransform):
+    transform: Transform
+
+    def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
+        return {**data, **{key: self.transform(data[key]) for key in self.key_iterator(data)}}
+
+
+class WindowHUd(_Intensityd):
+    def __init__(self, keys: KeysCollection, low: float = -1000, high: float = 150) -> None:
+        super().__init__(keys)
+        self.transform = WindowHU(low, high)
+
+
+class ZScored(_Intensityd):
+    transform = ZScore()
+
+
+class AxialSlices(GridTransform):
+    """Resize each axial slice to `size` x `size`, bilinear both ways."""
+
+    def __init__(self, size: int = 224) -> None:
+        if whole_number("image_size", size, least=32) % 16:
+            raise InputError(f"image_size must be a multiple of 16, not {size}")
+        self.size = size
+
+    def __call__(self, image: MetaTensor) -> MetaTensor:
+        steps = np.array([image.shape[1] / self.size, image.shape[2] / self.size, 1])
+        to_source = nib.affines.from_matvec(np.diag(steps), (steps - 1) / 2)
+        return self.moved(image, _resize_slices(plain(image), self.size, self.size), to_source)
+
+    def back(self, values: torch.Tensor, record: dict[str, Any]) -> torch.Tensor:
+        return _resize_slices(values, *record["shape"][:2])
+
+
+class AxialSlicesd(GridTransformd):
+    def __init__(self, keys: KeysCollection, size: int = 224, allow_missing_keys: bool = False) -> None:
+        super().__init__(keys, allow_missing_keys)
+        self.transform = AxialSlices(size)
+
+
+def _resize_slices(values: torch.Tensor, size_x: int, size_y: int) -> torch.Tensor:
+    zyx = values.permute(0, 3, 2, 1).float().contiguous()
+    return F.interpolate(zyx, (size_y, size_x), mode="bilinear").permute(0, 3, 2, 1)

@@ -1,0 +1,41 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from monai.transforms import Compose
+
+from data_prep.phantoms import colon_phantom
+from monai_ext import transforms as ours
+from tests.support import dice
+
+PIXELS, MASK = colon_phantom(1, (120, 160))
+LABEL = torch.from_numpy(MASK * np.uint8(255))[None]
+STEPS = Compose([ours.LoadFramed(), ours.ResizeFramed("image", 96), ours.NormalizeFramed("image")])
+
+
+@given(st.integers(0, 10**6))
+def test_augmentation_moves_image_and_label_together(seed):
+    augment = Compose([ours.RandPolypCropd(0, 0.7), ours.RandWarpd(0.8, True, 45, (0.7, 1.2), 0.1, "zeros", 0.02)])
+    moved = augment.set_random_state(seed)({"image": LABEL.repeat(3, 1, 1), "label": LABEL})
+    assert torch.equal(moved["image"][:1], moved["label"])
+
+
+@given(st.integers(0, 10**6))
+def test_polyp_free_crops_are_large_and_hold_no_polyp(seed):
+    crop = ours.RandPolypCropd(1, 0).set_random_state(seed)({"image": LABEL, "label": LABEL})["label"]
+    assert not crop.any()
+    assert crop.shape[1] >= 0.3 * 120 and crop.shape[2] >= 0.3 * 160
+
+
+def test_a_prediction_comes_back_at_the_frames_own_size():
+    data = STEPS({"image": LABEL.permute(1, 2, 0).repeat(1, 1, 3).numpy()})
+    assert dice(ours.Restored("pred", STEPS)(data | {"pred": data["image"].as_tensor()[:1]})["pred"][0].numpy() > 0, MASK) > 0.98
+
+
+@pytest.mark.parametrize(("level", "blank"), [(0, True), (16, True), (255, True), (None, False)])
+def test_only_a_blank_frame_loses_its_mask(level, blank):
+    pixels = PIXELS // 6 if level is None else (np.random.default_rng(0).normal(level, 2, PIXELS.shape)).clip(0, 255)
+    pixels[4:8, 10:50] = 128  # A caption.
+    data = STEPS({"image": pixels.astype(np.uint8)}) | {"pred": torch.ones(1, 8, 8)}
+    assert bool(ours.DropBlankd("pred")(data)["pred"].any()) != blank
