@@ -34,7 +34,7 @@ def main() -> None:
     logging.getLogger("monai_ext").setLevel(logging.INFO)
     whole = patients(arguments.whole)
     everyone = whole | (patients(arguments.extra) if arguments.extra else {})
-    scores = {}
+    scores: dict[str, dict[str, float]] = {}
     for left_out in (*sorted(whole), "all"):
         fold = arguments.out / left_out
         training = [entry for name, entry in sorted(everyone.items()) if name != left_out]

@@ -17,7 +17,7 @@ from monai_ext.errors import InputError, scrub
 from monai_ext.files import safe_name, unique_names, walk
 from monai_ext.io.dicom_index import DicomIndex, Series, Structures, index_dicom
 from monai_ext.io.dicom_series import read_series, stack_series
-from monai_ext.io.structures import StructureFile
+from monai_ext.io.structures import Region, StructureFile
 from monai_ext.io.volumes import Volume, as_hounsfield, is_volume, read_label, read_volume, write_volume
 
 DEFAULT_ROI = "GTV-1"
@@ -120,7 +120,8 @@ def _convert_dicom(series: Series, candidates: Sequence[Structures], roi: str, n
     try:
         if series.fault:
             raise InputError(series.fault)
-        stack, regions, problems = stack_series(series), defaultdict(list), []
+        stack, problems = stack_series(series), []
+        regions: dict[str, list[tuple[Path, Region]]] = defaultdict(list)
         # LUNG1 has each ROI twice; the contours are the original, and the SEG was made from them.
         for structures in sorted(candidates, key=lambda structures: structures.modality):
             if structures.modality == "RTSTRUCT" or not regions["RTSTRUCT"]:

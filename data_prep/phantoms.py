@@ -26,9 +26,8 @@ def chest_phantom(
     size = random.uniform(0.88, 1.05)
 
     def ellipsoid(centre: tuple[float, ...], radii: tuple[float, ...]) -> np.ndarray:
-        return sum(
-            ((axis / size - at) / radius) ** 2 for axis, at, radius in zip((x, y, z), centre, radii, strict=True)
-        )
+        dx, dy, dz = ((axis / size - at) / radius for axis, at, radius in zip((x, y, z), centre, radii, strict=True))
+        return dx**2 + dy**2 + dz**2
 
     def noise(scale_mm: float) -> np.ndarray:
         coarse = random.standard_normal(np.ceil(np.multiply(shape, spacing_mm) / scale_mm).astype(int) + 1, np.float32)

@@ -29,7 +29,8 @@ def score_files(predictions: Path, labels: Path, protocol: str = "default") -> d
     if len({is_volume(path) for pair in pairs.values() for path in pair}) > 1:
         raise InputError(f"{predictions} and {labels}: mix images and volumes; score one kind at a time")
     with ThreadPoolExecutor(4) as pool:
-        return summarise(dict(zip(pairs, pool.map(lambda pair: _score(*pair, protocol), pairs.values()), strict=True)))
+        scores = pool.map(lambda pair: _score(pair[0], pair[1], protocol), pairs.values())
+        return summarise(dict(zip(pairs, scores, strict=True)))
 
 
 def _masks(root: Path) -> dict[str, Path]:
@@ -80,8 +81,6 @@ def _score(prediction_path: Path, label_path: Path, protocol: str) -> Scores:
         return volume_scores(read_label(prediction_path, label).voxels, label.voxels, label.affine)
     soft, mask = read_grey(prediction_path), read_mask(label_path)
     if soft.shape != mask.shape:
-        raise InputError(
-            f"{prediction_path}: is {soft.shape[1]} x {soft.shape[0]} but its label is {mask.shape[1]} x {mask.shape[0]}; "
-            "save predictions at the label's size"
-        )
+        got, wanted = (f"{columns} x {rows}" for rows, columns in (soft.shape, mask.shape))
+        raise InputError(f"{prediction_path}: is {got} but its label is {wanted}; save predictions at the label's size")
     return pranet_scores(soft, mask) if protocol == "pranet" else overlap_scores(soft > 127, mask)

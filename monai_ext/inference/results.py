@@ -139,7 +139,7 @@ class Results(CaseHandler):
         """What the bundle's metadata says of its own weights. It says nothing true of any others."""
         metadata = read_json(self.root / "configs" / "metadata.json")
         own = self.weights.resolve() == (self.root / "models" / "model.pt").resolve()
-        return f"{metadata['name']}: {metadata['caveat'] if own and 'caveat' in metadata else 'weights supplied by the user.'}"
+        return f"{metadata['name']}: {(own and metadata.get('caveat')) or 'weights supplied by the user.'}"
 
     def finish(self, rows: Sequence[dict[str, Any]]) -> None:
         if self.tables:

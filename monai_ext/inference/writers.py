@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from monai_ext.datalist import Case
+from monai_ext.errors import InputError, first_line
 from monai_ext.evaluation.lesions import measure_polyps, measure_tumours
 from monai_ext.evaluation.previews import POLYP, frame_preview, outlined, scan_preview
 from monai_ext.io.images import write_image
@@ -39,7 +40,16 @@ def write_scan(folder: Path, case: Case, formats: Collection[str]) -> dict[str, 
         from monai_ext.io.dicom_out import write_rtstruct, write_seg
 
         for name in wanted:
-            {"seg": write_seg, "rtstruct": write_rtstruct}[name](folder / f"{name}.dcm", prediction, case["series"])
+            try:
+                {"seg": write_seg, "rtstruct": write_rtstruct}[name](folder / f"{name}.dcm", prediction, case["series"])
+            except (
+                AttributeError,
+                TypeError,
+                ValueError,
+            ) as error:  # highdicom's answers to a source that is not valid.
+                raise InputError(
+                    f"{case['series']}: its headers allow no valid {name} ({first_line(error)}); use --format nifti"
+                ) from error
     return row
 
 

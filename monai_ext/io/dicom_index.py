@@ -230,11 +230,10 @@ def _origin(header: Dataset) -> Origin:
         private += [
             born.expand(form) for form in (r"\1\2\3\4", r"\1\2-\3-\4", r"\4\3\1\2", r"\4.\3.\1\2", r"\2\3\4", r"\4\3\2")
         ]
-    return Origin(
-        *(str(header.get(keyword) or "").strip() for keyword in ("PatientID", "StudyInstanceUID", "StudyDate")),
-        frame_of_reference=str(next(filter(None, frames), "")),
-        private=tuple(private),
+    patient, study, date = (
+        str(header.get(key) or "").strip() for key in ("PatientID", "StudyInstanceUID", "StudyDate")
     )
+    return Origin(patient, study, date, str(next(filter(None, frames), "")), tuple(private))
 
 
 def _referenced_series(header: Dataset) -> frozenset[str]:

@@ -142,15 +142,16 @@ def write_rtstruct(path: Path, mask: np.ndarray, series: Series) -> None:
 
 def _item(**values: Any) -> Dataset:
     item = Dataset()
-    item.update(values)
+    for keyword, value in values.items():
+        setattr(item, keyword, value)
     return item
 
 
 def _source(mask: np.ndarray, series: Series) -> tuple[list[Frame], np.ndarray, dict[Path, Dataset]]:
-    """The series' slices, the mask on each as (slice, row, column), and their headers with what was removed filled in."""
+    """The series' slices, the mask on each as (slice, row, column), and their headers with gaps filled in."""
     stack = stack_series(series)
     frames = [repeats[0] for repeats in stack.slices]
-    headers = {
+    headers: dict[Path, Dataset] = {
         path: pydicom.dcmread(path, stop_before_pixels=True, force=True)
         for path in dict.fromkeys(f.path for f in frames)
     }
@@ -161,6 +162,7 @@ def _source(mask: np.ndarray, series: Series) -> tuple[list[Frame], np.ndarray, 
             header.setdefault(keyword, "")
         if not all(header.get(keyword) for keyword in ("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID")):
             raise InputError(f"{series}: has lost its UIDs, so nothing can refer to it; use --format nifti")
+        header.StudyInstanceUID = series.origin.study or header.StudyInstanceUID
         header.FrameOfReferenceUID = series.origin.frame_of_reference or stand_in
         if "PixelSpacing" in header and not header.get("SliceThickness"):
             header.SliceThickness = f"{np.linalg.norm(stack.affine_lps[:3, 2]):.4f}"

@@ -76,8 +76,8 @@ def write_image(path: Path, pixels: np.ndarray) -> None:
 def _decode(path: Path, keep_palette: bool) -> tuple[np.ndarray, int]:
     """Upright (rows, columns, samples) in the stored type, and the EXIF orientation that was applied."""
     with reading(path, "an image"):
-        tiff = path.suffix.lower() in (".tif", ".tiff")
-        pixels, orientation = _decode_tiff(path, keep_palette) if tiff else _decode_pillow(path, keep_palette)
+        plain_tiff = _decode_tiff(path) if path.suffix.lower() in (".tif", ".tiff") else None
+        pixels, orientation = plain_tiff or _decode_pillow(path, keep_palette)
     return np.atleast_3d(pixels), orientation
 
 
@@ -93,8 +93,8 @@ def _decode_pillow(path: Path, keep_palette: bool) -> tuple[np.ndarray, int]:
         return np.array(image), orientation
 
 
-def _decode_tiff(path: Path, keep_palette: bool) -> tuple[np.ndarray, int]:
-    """Pillow refuses CVC-ClinicDB's TIFFs, which hold RGB under a grey tag."""
+def _decode_tiff(path: Path) -> tuple[np.ndarray, int] | None:
+    """Grey and RGB TIFFs; Pillow refuses CVC-ClinicDB's, which hold RGB under a grey tag. None for other colours."""
     import tifffile
 
     with tifffile.TiffFile(path) as file:
@@ -102,15 +102,10 @@ def _decode_tiff(path: Path, keep_palette: bool) -> tuple[np.ndarray, int]:
         check_size(path, page.imagewidth, page.imagelength)
         if set(file.series[0].axes) - set("YXS"):
             raise InputError(f"{path}: holds a stack of images; save each frame as its own file")
+        if page.photometric not in (tifffile.PHOTOMETRIC.MINISBLACK, tifffile.PHOTOMETRIC.RGB):
+            return None
         pixels, orientation = page.asarray(), int(page.tags.valueof(_ORIENTATION, 1))
-        if page.axes == "SYX":
-            pixels = pixels.transpose(1, 2, 0)
-        if page.photometric == tifffile.PHOTOMETRIC.MINISWHITE:
-            pixels = np.invert(pixels)
-        if page.photometric == tifffile.PHOTOMETRIC.PALETTE and page.colormap is not None:
-            palette = _eight_bit(page.colormap.T)
-            pixels = _palette_mask(pixels, palette) if keep_palette else palette[pixels.astype(int)]
-    return _upright(pixels, orientation), orientation
+    return _upright(pixels.transpose(1, 2, 0) if page.axes == "SYX" else pixels, orientation), orientation
 
 
 def _palette_mask(indices: np.ndarray, palette: np.ndarray) -> np.ndarray:

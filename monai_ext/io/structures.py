@@ -89,12 +89,12 @@ class StructureFile:
         return {level: fill_outlines(found, placer.shape_yx, xor) for level, found in outlines.items()}
 
     def _segment_planes(self, placer: _Placer) -> dict[float, np.ndarray]:
-        from pydicom.pixels import iter_pixels
         from scipy.ndimage import affine_transform
 
         seg, planes = self.dataset, dict[float, np.ndarray]()
         label_map = seg.SegmentationType == "LABELMAP"
-        for frame, pixels in enumerate(iter_pixels(seg)):
+        # All at once: frame by frame, pydicom misreads one-bit frames that do not end on a byte.
+        for frame, pixels in enumerate(seg.pixel_array.reshape(-1, seg.Rows, seg.Columns)):
             if label_map:
                 inside = pixels == self.number
             elif frame_attribute(seg, frame, "SegmentIdentificationSequence", "ReferencedSegmentNumber") == self.number:

@@ -37,7 +37,7 @@ def pretrained_vit(name: str) -> VisionTransformer:
         num_heads=config["num_attention_heads"],
     )
     for index, block in enumerate(vit.blocks):
-        layer, state = f"encoder.layer.{index}", {}
+        layer, state = f"encoder.layer.{index}", dict[str, torch.Tensor]()
         for kind in ("weight", "bias"):
             state |= {f"{ours}.{kind}": source[f"{layer}.{theirs}.{kind}"] for ours, theirs in _BLOCK_PARTS.items()}
             thirds = [source[f"{layer}.attention.attention.{third}.{kind}"] for third in ("query", "key", "value")]

@@ -83,7 +83,7 @@ class SDAFormer(nn.Module):
 
     Args:
         encoder: any timm model with four stages, or a plain ViT.
-        variant: M1 is encoder and decoder; M2 adds the spatial bridge, M3 the channel bridge, M4 multi-scale prediction.
+        variant: M1 is encoder and decoder; M2 adds the spatial bridge, M3 the channel bridge, M4 the multi-scale head.
         width: channels of the bridges and the decoder.
     """
 

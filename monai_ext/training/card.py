@@ -48,10 +48,10 @@ def model_card(run: Run, hardware: str) -> str:
             "",
             metadata["description"],
             "",
-            "For research and education only. Not a medical device. The terms of the training data apply to the weights.",
+            "For research and education only. Not a medical device. The training data's terms apply to the weights.",
             "",
             f"{'Fine-tuned' if run.settings.get('weights') else 'Trained'} on {training} cases ({hardware}). "
-            f"The weights are those of epoch {best['epoch']}: {choice}. For a score to report, run this in the run's folder:",
+            f"The weights are those of epoch {best['epoch']}: {choice}. For a score to report, run this here:",
             "",
             "    python -m monai.bundle run evaluation --config_file configs/evaluate.json",
             "",

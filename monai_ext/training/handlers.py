@@ -77,7 +77,14 @@ class Validation:
         self.half = str2bool(half_weights)
 
     def attach(self, engine: Any) -> None:
+        engine.add_event_handler(Events.STARTED, self._check_cases)
         engine.add_event_handler(Events.EPOCH_COMPLETED, self)
+
+    def _check_cases(self) -> None:
+        """Now, and not after hours of training."""
+        errors = [case["error"] for case in self.validator.data_loader if "error" in case]
+        for error in distributed.gather(errors):
+            raise InputError(error)
 
     def __call__(self, engine: Any) -> None:
         epoch, row = engine.state.epoch, self.run.history[-1]

@@ -61,7 +61,7 @@ class Run:
         return (beside if os.access(beside, os.W_OK) else self.checkpoint.parent) / "cache"
 
     def best(self) -> dict[str, float]:
-        """The epoch whose weights are kept: the best on validation, later winning ties; without validation, the last."""
+        """The epoch whose weights are kept: the best on validation, or the last of equals or of unvalidated ones."""
         return max(self.history, key=lambda row: (row.get("validation_dice", -1), row["epoch"]))
 
     def finish(self, hardware: str) -> None:
@@ -69,7 +69,7 @@ class Run:
 
         write_text(self.folder / "docs" / "README.md", model_card(self, hardware))
         write_json(self.folder / "run.json", {**self._identity(), "finished": True, "best": self.best()})
-        self._lock.release()
+        self._lock.release(force=True)
         shutil.rmtree(self.checkpoint.parent, ignore_errors=True)
 
     def _identity(self) -> dict[str, Any]:
@@ -83,7 +83,8 @@ class Run:
         if earlier is not None and earlier["finished"]:
             raise InputError(f"{self.folder}: holds a finished run, which is kept; choose another --output_dir")
         self.checkpoint.parent.mkdir(parents=True, exist_ok=True)
-        self._lock = FileLock(self.checkpoint.with_name("lock"))
+        # One lock a process, so that a notebook can resume a training that it interrupted.
+        self._lock = FileLock(self.checkpoint.with_name("lock").resolve(), is_singleton=True)
         try:
             self._lock.acquire(blocking=False)
         except Timeout:
@@ -104,9 +105,9 @@ class Run:
             if before.get(key) != config.get(key):
                 changes.append(f"--{key} {before.get(key)}" if key in self.settings else f"a different {key}")
         if changes:
-            self._lock.release()
+            change = next((change for change in changes if "--preset" in change), changes[0])
             raise InputError(
-                f"{self.folder}: the unfinished run here has {next((c for c in changes if '--preset' in c), changes[0])}; "
+                f"{self.folder}: the unfinished run here has {change}; "
                 "repeat its command to resume it, or choose another --output_dir"
             )
 

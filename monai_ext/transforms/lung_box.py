@@ -24,17 +24,15 @@ def find_lung_box(hu: np.ndarray, spacing: np.ndarray, margin_mm: np.ndarray) ->
     """
     coarse, factors = _reduce(hu, spacing)
     cell_mm2 = float(np.prod((spacing * factors)[:2]))
-    cropped = (hu.shape * spacing)[:2].max() < CROPPED_BELOW_MM
+    cropped = (spacing * hu.shape)[:2].max() < CROPPED_BELOW_MM
     air = coarse < AIR_BELOW_HU
     core = ndimage.binary_erosion(air, _IN_PLANE)
     lung_like = core & (coarse > LUNG_ABOVE_HU)
     # The opening drops the table's shell, blankets and wires.
-    body = _heaviest(ndimage.binary_opening(~air, np.ones((3, 3, 1), bool)), 1, share=0.3)
-    lungs = _heaviest(
-        _air_in_body(air, core, lung_like, True if cropped else _flanked(body)), lung_like + 0.05, share=0.1
-    )
+    body = _flanked(_heaviest(ndimage.binary_opening(~air, np.ones((3, 3, 1), bool)), 1, share=0.3))
+    lungs = _heaviest(_air_in_body(air, core, lung_like, body | cropped), lung_like + 0.05, share=0.1)
     areas = lungs.sum(axis=(0, 1)) * cell_mm2
-    if (lungs & lung_like).sum(axis=(0, 1)).max() * cell_mm2 < 500 and areas.max() < 5000:
+    if not body.any() or ((lungs & lung_like).sum(axis=(0, 1)).max() * cell_mm2 < 500 and areas.max() < 5000):
         return None
     if cropped:
         return tuple(slice(0, side) for side in hu.shape)
@@ -58,7 +56,7 @@ def _reduce(hu: np.ndarray, spacing: np.ndarray) -> tuple[np.ndarray, np.ndarray
         for x in (fx // 4, 3 * fx // 4)
         for y in (fy // 4, 3 * fy // 4)
     ]
-    return np.mean(samples, axis=0, dtype=np.float32), factors
+    return np.array(samples, np.float32).mean(axis=0), factors
 
 
 def _flanked(body: np.ndarray) -> np.ndarray:
@@ -70,7 +68,7 @@ def _flanked(body: np.ndarray) -> np.ndarray:
     return between(0) | between(1)
 
 
-def _air_in_body(air: np.ndarray, core: np.ndarray, lung_like: np.ndarray, flanked: np.ndarray | bool) -> np.ndarray:
+def _air_in_body(air: np.ndarray, core: np.ndarray, lung_like: np.ndarray, body: np.ndarray) -> np.ndarray:
     """Each slice's pockets of air that lie within the body. One that reaches the image's edge must look like lung."""
     pockets, count = ndimage.label(air, _IN_PLANE)
 
@@ -79,7 +77,7 @@ def _air_in_body(air: np.ndarray, core: np.ndarray, lung_like: np.ndarray, flank
 
     edge = np.ones_like(air)
     edge[1:-1, 1:-1] = False
-    keep = (cells(air & flanked) > 0.5 * cells(air)) & ((cells(edge) == 0) | (cells(lung_like) > 0.4 * cells(core)))
+    keep = (cells(air & body) > 0.5 * cells(air)) & ((cells(edge) == 0) | (cells(lung_like) > 0.4 * cells(core)))
     return keep[pockets]
 
 

@@ -13,7 +13,17 @@ from data_prep.lung import prepare_lung
 from monai_ext.io.dicom_out import ROI_NAME, write_seg
 from monai_ext.io.volumes import Volume, read_volume, write_volume
 from tests.support import (
-    cut_short, edit, item, load, only_series, refusal, save, square, table, write_rtstruct, write_series,
+    cut_short,
+    edit,
+    item,
+    load,
+    only_series,
+    refusal,
+    save,
+    square,
+    table,
+    write_rtstruct,
+    write_series,
 )
 
 AIR = np.full((24, 18, 8), -1000)
@@ -34,16 +44,25 @@ def prepared_mask(tmp_path, name="P1", roi=None):
 
 
 def rewritten_references(folder):
-    files, rtstruct = patient(folder)
+    files, _ = patient(folder)
     space, series, study = generate_uid(), generate_uid(), generate_uid()
     for file in files:
-        edit(file, FrameOfReferenceUID=space, SeriesInstanceUID=series, StudyInstanceUID=study, SOPInstanceUID=generate_uid())
+        edit(
+            file,
+            FrameOfReferenceUID=space,
+            SeriesInstanceUID=series,
+            StudyInstanceUID=study,
+            SOPInstanceUID=generate_uid(),
+        )
 
 
 def plan_and_dose(folder):
     patient(folder)
     for modality, kind in (("RTPLAN", RTPlanStorage), ("RTDOSE", RTDoseStorage)):
-        save(item(Modality=modality, SOPClassUID=kind, SOPInstanceUID=generate_uid(), PatientID="P1"), folder / "ct" / modality)
+        save(
+            item(Modality=modality, SOPClassUID=kind, SOPInstanceUID=generate_uid(), PatientID="P1"),
+            folder / "ct" / modality,
+        )
 
 
 def copied_twice(folder):
@@ -65,7 +84,13 @@ EXPORTS = {
     "one and two points": lambda folder: patient(folder, {"GTV-1": [*CONTOURS, [(5, 5, 6)], [(1, 1, 7), (9, 9, 7)]]}),
     "repeated contours": lambda folder: patient(folder, {"GTV-1": CONTOURS * 2}),
     "overlapping contours": lambda folder: patient(
-        folder, {"GTV-1": [*CONTOURS[1:], *([(x, 2.5, 6), (x + 7, 2.5, 6), (x + 7, 12.5, 6), (x, 12.5, 6)] for x in (2.5, 5.5))]}
+        folder,
+        {
+            "GTV-1": [
+                *CONTOURS[1:],
+                *([(x, 2.5, 6), (x + 7, 2.5, 6), (x + 7, 12.5, 6), (x, 12.5, 6)] for x in (2.5, 5.5)),
+            ]
+        },
     ),
     "a slice missing in the tumour": lambda folder: patient(folder)[0][3].unlink(),
     "slices missing beside it": lambda folder: [file.unlink() for file in patient(folder)[0][5:7]],
@@ -138,7 +163,11 @@ def test_a_rerun_keeps_finished_cases_corrected_labels_and_the_split(tmp_path):
         patient(tmp_path / "in" / str(number), PatientID=f"P{number}")
     after = {row["case"]: row["split"] for row in prepare_lung(tmp_path / "in", tmp_path / "out").used}
     assert after.items() >= before.items()
-    assert [len(load(tmp_path / "out" / "datalist.json")[split]) for split in ("training", "validation", "test")] == [6, 1, 3]
+    assert [len(load(tmp_path / "out" / "datalist.json")[split]) for split in ("training", "validation", "test")] == [
+        6,
+        1,
+        3,
+    ]
     assert corrected.read_bytes() == b"corrected"
     assert (tmp_path / "out" / "images" / "P1.nii.gz").exists()
 
@@ -187,6 +216,9 @@ def test_volume_layouts(tmp_path, chest, image, label):
 def test_a_label_of_several_structures_needs_its_value(tmp_path, chest):
     scan, mask = chest
     write_volume(tmp_path / "in" / "images" / "a.nii", scan)
-    write_volume(tmp_path / "in" / "labels" / "a.nii", Volume(np.where(mask.voxels, 2, scan.voxels < -500).astype(np.uint8), scan.affine))
+    write_volume(
+        tmp_path / "in" / "labels" / "a.nii",
+        Volume(np.where(mask.voxels, 2, scan.voxels < -500).astype(np.uint8), scan.affine),
+    )
     assert "values 1, 2" in refusal(prepare_lung, tmp_path / "in", tmp_path / "out")
     assert np.array_equal(prepared_mask(tmp_path, "a", roi="2"), mask.voxels)

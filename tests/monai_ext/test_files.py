@@ -17,7 +17,10 @@ def test_a_failed_write_leaves_the_old_file_and_no_litter(tmp_path):
 
 def test_csv_text_is_not_a_formula_but_numbers_keep_their_sign(tmp_path):
     write_csv(tmp_path / "t.csv", [{"case": "=cmd()", "x": -1.5}, {"case": 'a,"b"', "y": 2}])
-    assert table(tmp_path / "t.csv") == [{"case": "'=cmd()", "x": "-1.5", "y": ""}, {"case": 'a,"b"', "x": "", "y": "2"}]
+    assert table(tmp_path / "t.csv") == [
+        {"case": "'=cmd()", "x": "-1.5", "y": ""},
+        {"case": 'a,"b"', "x": "", "y": "2"},
+    ]
 
 
 @given(st.lists(st.sampled_from(["a", "A", "a-2", "b", "../a", "$x", "", ".."]) | st.text()))

@@ -36,7 +36,9 @@ def test_surface_scores_equal_monais(seed):
     masks = ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=(2, 14, 12, 9)), (0, 1.5, 1.5, 1)) > 0
     tensors, spacing = torch.from_numpy(masks)[:, None, None], [0.8, 1.1, 3.0]
     scores = surface_scores(*masks, spacing)
-    assert scores["hd95_mm"] == pytest.approx(float(compute_hausdorff_distance(*tensors, True, percentile=95, spacing=spacing)), abs=1e-4)
+    assert scores["hd95_mm"] == pytest.approx(
+        float(compute_hausdorff_distance(*tensors, True, percentile=95, spacing=spacing)), abs=1e-4
+    )
     assert scores["surface_dice"] == pytest.approx(float(compute_surface_dice(*tensors, [2.0], True, spacing=spacing)))
 
 
@@ -66,7 +68,9 @@ def test_a_ball_on_the_patients_left_measures_true_and_shows_on_the_right(axes):
 
 
 def test_a_polyps_box():
-    assert measure_polyps(GUESS, GUESS * 0.5) == [{"area_px": 50, "x": 0, "y": 1, "width": 10, "height": 5, "confidence": 0.5}]
+    assert measure_polyps(GUESS, GUESS * 0.5) == [
+        {"area_px": 50, "x": 0, "y": 1, "width": 10, "height": 5, "confidence": 0.5}
+    ]
 
 
 def test_score_pairs_by_set_and_name_and_reads_segments_layout(tmp_path):
@@ -76,7 +80,9 @@ def test_score_pairs_by_set_and_name_and_reads_segments_layout(tmp_path):
         write_image(tmp_path / "out" / test_set / "1" / "mask.png", guess)
         write_image(tmp_path / "out" / test_set / "1" / "preview.png", guess)
     summary = score_files(tmp_path / "out", tmp_path / "labels")
-    assert {name: scores["dice"] for name, scores in summary["cases"].items()} == pytest.approx({"A/1": 1, "B/1": 2 / 3})
+    assert {name: scores["dice"] for name, scores in summary["cases"].items()} == pytest.approx(
+        {"A/1": 1, "B/1": 2 / 3}
+    )
     assert (summary["mean"]["dice"], summary["sets"]["B"]["iou"]) == pytest.approx((5 / 6, 0.5))
 
 

@@ -19,7 +19,9 @@ MASK[4:10, 5:11, 2] = False
 MASK[6, 7, 2] = MASK[20, 0, 4] = True
 
 
-@pytest.fixture(params=[(1, 0, 0, 0, 1, 0), (-1, 0, 0, 0, 1, 0), (1, 0, 0, 0, 0.8, -0.6)], ids=["plain", "flip", "tilt"])
+@pytest.fixture(
+    params=[(1, 0, 0, 0, 1, 0), (-1, 0, 0, 0, 1, 0), (1, 0, 0, 0, 0.8, -0.6)], ids=["plain", "flip", "tilt"]
+)
 def source(request, tmp_path):
     """The series, and its files in the order of the grid's slices."""
     write_series(tmp_path / "ct", np.zeros(MASK.shape), (0.7, 0.9, 2.5), origin=(-5, 8, 40), cosines=request.param)
@@ -39,7 +41,10 @@ def test_seg_is_valid_and_equals_the_mask(tmp_path, source, mask):
     seg = hd.seg.segread(tmp_path / "seg.dcm")
     uids = [ct.SOPInstanceUID for ct in slices]
     assert np.array_equal(seg.get_pixels_by_source_instance(uids, assert_missing_frames_are_empty=True)[..., 0].T, mask)
-    assert (seg.StudyInstanceUID, seg.SegmentSequence[0].SegmentAlgorithmType) == (slices[0].StudyInstanceUID, "AUTOMATIC")
+    assert (seg.StudyInstanceUID, seg.SegmentSequence[0].SegmentAlgorithmType) == (
+        slices[0].StudyInstanceUID,
+        "AUTOMATIC",
+    )
     assert errors_in(tmp_path / "seg.dcm") == []
 
 
@@ -51,7 +56,9 @@ def test_rtstruct_is_valid_and_another_reader_gets_the_mask(tmp_path, source, ma
     for contour in rtstruct.ROIContourSequence[0].get("ContourSequence", []):
         z = [ct.SOPInstanceUID for ct in slices].index(contour.ContourImageSequence[0].ReferencedSOPInstanceUID)
         to_pixels = hd.spatial.ReferenceToPixelTransformer.for_image(slices[z], round_output=False)
-        read[:, :, z] ^= polygon2mask(mask.shape[:2], to_pixels(np.reshape(contour.ContourData, (-1, 3)).astype(float))[:, :2])
+        read[:, :, z] ^= polygon2mask(
+            mask.shape[:2], to_pixels(np.reshape(contour.ContourData, (-1, 3)).astype(float))[:, :2]
+        )
     assert np.array_equal(read, mask)
     assert rtstruct.StructureSetROISequence[0].ROIGenerationAlgorithm == "AUTOMATIC"
     assert errors_in(tmp_path / "rs.dcm") == []

@@ -57,7 +57,9 @@ IMAGES = {
     "alpha.png": lambda path: Image.fromarray(np.dstack([PIXELS, FULL])).save(path),
     "lzw.tif": lambda path: Image.fromarray(PIXELS).save(path, compression="tiff_lzw"),
     "deep.tif": lambda path: tifffile.imwrite(path, PIXELS.astype(np.uint16) * 257, photometric="rgb"),
-    "twelve.tif": lambda path: tifffile.imwrite(path, (PIXELS / 255 * 4095).round().astype(np.uint16), photometric="rgb"),
+    "twelve.tif": lambda path: tifffile.imwrite(
+        path, (PIXELS / 255 * 4095).round().astype(np.uint16), photometric="rgb"
+    ),
     "planar.tif": lambda path: tifffile.imwrite(path, PIXELS.transpose(2, 0, 1), photometric="rgb", planarconfig=2),
     "grey_tag.tif": lambda path: tifffile.imwrite(path, PIXELS, photometric="minisblack", planarconfig="contig"),
     "cmyk.tif": lambda path: Image.fromarray(PIXELS).convert("CMYK").save(path),

@@ -24,7 +24,9 @@ def test_a_truncated_volume_is_refused(tmp_path, chest, name):
     assert "truncated" in refusal(read_volume, tmp_path / name)
 
 
-@pytest.mark.parametrize(("shape", "cause"), [((4, 4, 4, 2), "is 4D"), ((4, 4), "is 2D"), ((2000,) * 3, "past the limit")])
+@pytest.mark.parametrize(
+    ("shape", "cause"), [((4, 4, 4, 2), "is 4D"), ((4, 4), "is 2D"), ((2000,) * 3, "past the limit")]
+)
 def test_the_header_alone_refuses(tmp_path, shape, cause):
     header = nib.Nifti1Header()
     header.set_data_shape(shape)
@@ -52,7 +54,9 @@ def test_a_label_may_have_another_axis_order_but_not_another_place(tmp_path, che
     scan, mask = chest
     write_volume(tmp_path / "turned.nii", mask.oriented("IRA"))
     assert np.array_equal(read_label(tmp_path / "turned.nii", scan).voxels, mask.voxels)
-    write_volume(tmp_path / "moved.nii", Volume(mask.voxels, mask.affine @ nib.affines.from_matvec(np.eye(3), [0, 0, 1])))
+    write_volume(
+        tmp_path / "moved.nii", Volume(mask.voxels, mask.affine @ nib.affines.from_matvec(np.eye(3), [0, 0, 1]))
+    )
     write_volume(tmp_path / "small.nii", Volume(mask.voxels[1:], mask.affine))
     for name in ("moved.nii", "small.nii"):
         assert "not on its image's grid" in refusal(read_label, tmp_path / name, scan)

@@ -49,5 +49,8 @@ def test_encoder_layers_learn_more_slowly_towards_the_input():
     network = SDAFormer("test_vit")
     optimizer = make_optimizer(network, 1.0, encoder_rate=0.1, layer_decay=0.5, frozen_layers=2)
     rates = {parameter: group["lr"] for group in optimizer.param_groups for parameter in group["params"]}
-    assert [rates.get(block.mlp.fc1.weight) for block in network.encoder.blocks] == [None, *(0.1 / 2**n for n in range(4, -1, -1))]
+    assert [rates.get(block.mlp.fc1.weight) for block in network.encoder.blocks] == [
+        None,
+        *(0.1 / 2**n for n in range(4, -1, -1)),
+    ]
     assert rates[network.head.heads[0].weight] == 1.0

@@ -30,7 +30,10 @@ def test_polyp_free_crops_are_large_and_hold_no_polyp(seed):
 
 def test_a_prediction_comes_back_at_the_frames_own_size():
     data = STEPS({"image": LABEL.permute(1, 2, 0).repeat(1, 1, 3).numpy()})
-    assert dice(ours.Restored("pred", STEPS)(data | {"pred": data["image"].as_tensor()[:1]})["pred"][0].numpy() > 0, MASK) > 0.98
+    assert (
+        dice(ours.Restored("pred", STEPS)(data | {"pred": data["image"].as_tensor()[:1]})["pred"][0].numpy() > 0, MASK)
+        > 0.98
+    )
 
 
 @pytest.mark.parametrize(("level", "blank"), [(0, True), (16, True), (255, True), (None, False)])

@@ -1,0 +1,42 @@
+import pytest
+from monai.bundle import ConfigParser
+
+from lesionseg.bundles import find_bundle, workflow
+from tests.support import load
+
+BUNDLES = ["cpcatnet", "sdaformer"]
+MODEL = ("network_def", "preprocessing", "inferer", "postprocessing", "threshold")
+
+
+@pytest.mark.parametrize("bundle", BUNDLES)
+def test_the_three_workflows_describe_one_model(bundle):
+    train, *others = (
+        load(find_bundle(bundle) / "configs" / f"{name}.json") for name in ("train", "inference", "evaluate")
+    )
+    assert train["preset"] == "paper"
+    assert others[0]["preset"] == others[1]["preset"]
+    assert all(config[key] == train[key] for config in others for key in MODEL)
+
+
+@pytest.mark.parametrize("bundle", BUNDLES)
+def test_every_preset_gives_exactly_the_settings_that_training_reads(bundle):
+    train = load(find_bundle(bundle) / "configs" / "train.json")
+    read = {key for key, value in train.items() if value == f"$@recipe['{key}']"}
+    assert all(preset.keys() == read for preset in load(find_bundle(bundle) / "configs" / "presets.json").values())
+
+
+@pytest.mark.parametrize(("bundle", "data"), [("cpcatnet", "lung_data"), ("sdaformer", "polyp_data")])
+@pytest.mark.parametrize("config", ["train.json", "inference.json"])
+def test_monai_finds_the_properties_it_requires(request, tmp_path, bundle, data, config):
+    settings = {"dataset_dir": request.getfixturevalue(data), "output_dir": tmp_path, "preset": "lite"}
+    if config == "inference.json":
+        del settings["preset"]
+    assert workflow(find_bundle(bundle), config, **settings).check_properties() == []
+
+
+@pytest.mark.parametrize("bundle", BUNDLES)
+def test_a_bare_parser_loads_the_shipped_weights(bundle):
+    parser = ConfigParser()
+    parser.read_config(find_bundle(bundle) / "configs" / "inference.json")
+    assert (find_bundle(bundle) / "models" / "model.pt").stat().st_size < 50e6
+    assert type(parser.get_parsed_content("network")).__name__.lower() == bundle
