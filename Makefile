@@ -9,7 +9,8 @@ install: $(INSTALLED)
 
 $(INSTALLED): setup.cfg pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/pip install --quiet --editable '.[dev,export,label]'
+	$(BIN)/pip install --quiet --no-deps monailabel==0.8.5
 	touch $@
 
 demo/data/datalist.json: | $(INSTALLED)

@@ -16,7 +16,6 @@ from monai_ext.files import digest, read_json, remove_partials, stamp, write_csv
 
 log = logging.getLogger(__name__)
 DATASET_FORMAT = 1
-VALIDATION_SHARE = 0.1
 _RECORDS = ".prepared"
 
 
@@ -94,7 +93,9 @@ def build(
     return result
 
 
-def assign_splits(patients: set[str], fixed: dict[str, str], test_share: float, seed: int) -> dict[str, str]:
+def assign_splits(
+    patients: set[str], fixed: dict[str, str], test_share: float, seed: int, validation_share: float = 0.1
+) -> dict[str, str]:
     """Patients in `fixed` stay where they are, so that adding cases never moves a test patient into training."""
     splits = dict(fixed)
     free = sorted(patients - fixed.keys(), key=lambda name: hashlib.sha256(f"{seed} {name}".encode()).digest())
@@ -106,7 +107,7 @@ def assign_splits(patients: set[str], fixed: dict[str, str], test_share: float, 
 
     fill("test", int(test_share * len(patients) + 0.5))
     remaining = len(patients) - list(splits.values()).count("test")
-    fill("validation", max(int(VALIDATION_SHARE * remaining + 0.5), 1))
+    fill("validation", max(int(validation_share * remaining + 0.5), 1))
     return splits | dict.fromkeys(free, "training")
 
 

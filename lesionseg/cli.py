@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import logging
+import shutil
 import signal
 import sys
 from collections import Counter
@@ -52,11 +54,7 @@ def build_parser() -> argparse.ArgumentParser:
         "inputs", nargs="+", type=Path, metavar="INPUT", help="DICOM folder or zip, volume, image or video"
     )
     segment.add_argument("-o", "--output", required=True, type=Path, metavar="OUT", help="folder for the results")
-    segment.add_argument(
-        "--bundle", metavar="NAME_OR_DIR", help="a run's folder (default: the shipped bundle that fits)"
-    )
     segment.add_argument("--format", default="nifti", help="for DICOM, any of nifti,seg,rtstruct (default: nifti)")
-    segment.add_argument("--device", default="auto", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
     segment.add_argument("--precision", default="auto", choices=["auto", "fp32", "bf16", "fp16"], help="fp32 is exact")
 
     prepare = command("prepare", _prepare, "turn a labelled collection into a data set for training")
@@ -73,6 +71,25 @@ def build_parser() -> argparse.ArgumentParser:
     score.add_argument(
         "--protocol", default="default", choices=["default", "pranet"], help="pranet: as polyp papers do"
     )
+
+    label = command("label", _label, "serve a folder of scans or frames to annotators through MONAI Label")
+    label.add_argument("studies", type=Path, metavar="STUDIES", help="folder of volumes or of images")
+    label.add_argument("--port", type=int, default=8000, help="default: 8000")
+    label.add_argument("--host", default="127.0.0.1", help="address to listen on (default: this machine only)")
+    label.add_argument("--allow-origin", action="append", default=[], metavar="URL", help="a web viewer to let in")
+    for runner in (segment, label):
+        runner.add_argument(
+            "--bundle", metavar="NAME_OR_DIR", help="a run's folder (default: the shipped one that fits)"
+        )
+        runner.add_argument("--device", default="auto", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
+
+    pack = command("pack", _pack, "make a model-zoo zip of a run or a shipped bundle")
+    pack.add_argument("bundle", metavar="BUNDLE", help="a run's folder, cpcatnet or sdaformer")
+    pack.add_argument("-o", "--output", required=True, type=Path, metavar="FILE.zip")
+
+    bundle = command("bundle", _bundle, "print a shipped bundle's folder, for python -m monai.bundle run")
+    bundle.add_argument("name", choices=["cpcatnet", "sdaformer"])
+    bundle.add_argument("--copy", type=Path, metavar="DIR", help="copy it to this new folder, to edit it")
     return parser
 
 
@@ -110,3 +127,30 @@ def _score(arguments: argparse.Namespace) -> None:
     if arguments.json:
         write_json(arguments.json, summary)
     print(as_text(mean_rows(summary)))
+
+
+def _label(arguments: argparse.Namespace) -> None:
+    from lesionseg.label.server import serve
+
+    with contextlib.suppress(KeyboardInterrupt):  # The way to stop it.
+        serve(
+            arguments.studies,
+            arguments.bundle,
+            arguments.host,
+            arguments.port,
+            arguments.device,
+            arguments.allow_origin,
+        )
+
+
+def _pack(arguments: argparse.Namespace) -> None:
+    from lesionseg.packing import pack
+
+    print(f"{arguments.output}: SHA-256 {pack(arguments.bundle, arguments.output)}")
+
+
+def _bundle(arguments: argparse.Namespace) -> None:
+    from monai_ext.files import shipped
+
+    folder = shipped(arguments.name)
+    print(shutil.copytree(folder, arguments.copy) if arguments.copy else folder)

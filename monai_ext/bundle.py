@@ -7,7 +7,9 @@ import inspect
 import json
 import re
 import sys
+from collections.abc import Iterator
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
 from monai.bundle import ConfigWorkflow
@@ -19,12 +21,16 @@ from monai_ext.files import read_json, shipped
 
 def running_workflow() -> ConfigWorkflow | None:
     """The workflow whose config is being evaluated. MONAI gives a config no handle on it, so look up the stack."""
+    return next((frame.f_locals["self"] for frame in _callers(ConfigWorkflow.__module__)), None)
+
+
+def _callers(module: str) -> Iterator[FrameType]:
+    """The calls in `module` that are under way, innermost first."""
     frame = inspect.currentframe()
     while frame is not None:
-        if frame.f_globals.get("__name__") == ConfigWorkflow.__module__:
-            return frame.f_locals["self"]
+        if frame.f_globals.get("__name__") == module:
+            yield frame
         frame = frame.f_back
-    return None
 
 
 def locate(name: str | None = None) -> str:
@@ -45,19 +51,23 @@ def read_preset(bundle_root: str, preset: str) -> dict[str, Any]:
     return presets[preset]
 
 
-def start(config_name: str) -> None:
+def start(bundle_root: str, config_name: str) -> None:
     """First step of every workflow: refuse overrides that nothing would read, and keep errors to one line."""
     if getattr(getattr(sys.modules["__main__"], "__spec__", None), "name", None) == "monai.bundle.__main__":
         show_input_errors_plainly()
     if (workflow := running_workflow()) is None:
         return
     config = workflow.parser.get()
-    declared = read_json(workflow.config_root_path / config_name)
+    declared = read_json(Path(bundle_root, "configs", config_name))
     known = _ids(declared)
     if config["preset"] != declared["preset"] and "$@recipe[" not in json.dumps(declared):
         raise InputError(
-            f"{locate()}: is a run of the {declared['preset']} preset, and fits no other; leave --preset out"
+            f"{bundle_root}: is a run of the {declared['preset']} preset, and fits no other; leave --preset out"
         )
+    if any(frame.f_code.co_name == "load" for frame in _callers("monai.bundle.scripts")):
+        # `monai.bundle.load` builds train.json's network for the bundle's weights, and takes them even if they misfit.
+        workflow.parser["preset"] = read_json(Path(bundle_root, "configs", "inference.json"))["preset"]
+        workflow.parser.parse(reset=True)
     used = {name.replace("::", "#") for name in re.findall(r"@([\w#]+(?:::\w+)*)", json.dumps(config, default=str))}
     allowed = known | used | {"_meta_", workflow.run_id, workflow.init_id, workflow.final_id}
     for name in sorted(_ids(config) - allowed - set(DEFAULT_MLFLOW_SETTINGS["configs"])):

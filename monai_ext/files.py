@@ -118,6 +118,11 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:20]
 
 
+def checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 def stamp(paths: Iterable[Path]) -> str:
     """A value that changes when any of these files does."""
     return digest(*((path.name, (info := path.stat()).st_size, info.st_mtime_ns) for path in paths))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import logging
 import shutil
 from collections.abc import Mapping, Sequence
@@ -18,7 +17,7 @@ from monai_ext.errors import InputError
 from monai_ext.evaluation.metrics import PROTOCOLS, overlap_scores, pranet_scores, volume_scores
 from monai_ext.evaluation.report import write_report
 from monai_ext.evaluation.summary import as_text, mean_rows, summarise
-from monai_ext.files import digest, read_json, stamp, write_csv, write_json
+from monai_ext.files import checksum, digest, read_json, stamp, write_csv, write_json
 from monai_ext.inference.engine import CaseHandler
 from monai_ext.inference.writers import FILES, FORMATS, masks_of, write_frame, write_scan, write_video
 
@@ -91,7 +90,7 @@ class Results(CaseHandler):
         try:
             row = {"kind": case["kind"], "model": self._model_note(), **self._write(staging, engine, case)}
             record = {key: case[key] for key in ("identity", "recipe")} | {"formats": sorted(self.formats), "row": row}
-            write_json(staging / RECORD, record | {"files": {file.name: _checksum(file) for file in staging.iterdir()}})
+            write_json(staging / RECORD, record | {"files": {file.name: checksum(file) for file in staging.iterdir()}})
             self._publish(staging, target, self._record(case["name"]).get("files", {}))
         finally:
             shutil.rmtree(staging, ignore_errors=True)
@@ -126,11 +125,11 @@ class Results(CaseHandler):
             staging.rename(target)
             return
         for old in (target / name for name in FILES if (target / name).exists()):
-            if (checksum := _checksum(old)) == checksums.get(old.name):
+            if (found := checksum(old)) == checksums.get(old.name):
                 old.unlink()
             else:
                 log.warning(
-                    "%s was edited; it is kept as %s", old, old.replace(target / f"edited-{checksum[:6]}-{old.name}")
+                    "%s was edited; it is kept as %s", old, old.replace(target / f"edited-{found[:6]}-{old.name}")
                 )
         for new in sorted(staging.iterdir(), key=lambda file: file.name == RECORD):
             new.replace(target / new.name)
@@ -180,8 +179,3 @@ def _summary_row(row: Mapping[str, Any]) -> dict[str, Any]:
             key: lesion[key] for lesion in row["lesions"][:1] for key in ("diameter_mm", "confidence") if key in lesion
         }
     return flat | {key: row[key] for key in ("frames", "frames_with_polyp", "input", "note", "error") if key in row}
-
-
-def _checksum(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,4 +1,4 @@
-"""Volumes that know their own grid, from and to NIfTI, NRRD and MHA."""
+"""Volumes that know their own grid, from NIfTI, NRRD and MHA."""
 
 from __future__ import annotations
 
@@ -99,15 +99,10 @@ def on_grid(volume: Volume, grid: Volume, source: object) -> Volume:
 
 
 def write_volume(path: Path, volume: Volume) -> None:
-    """NIfTI with a new header, so that no text of the source's travels with it."""
-    image = nib.Nifti1Image(
-        volume.voxels.view(np.uint8) if volume.voxels.dtype == bool else volume.voxels, volume.affine
-    )
-    image.set_sform(volume.affine, code="scanner")
-    image.set_qform(volume.affine, code="scanner")
-    image.header.set_xyzt_units("mm")
+    """NIfTI or NRRD, with a new header, so that no text of the source's travels with it."""
+    voxels = volume.voxels.view(np.uint8) if volume.voxels.dtype == bool else volume.voxels
     with atomic(path) as partial:
-        nib.save(image, partial)
+        (_write_nrrd if path.suffix == ".nrrd" else _write_nifti)(partial, Volume(voxels, volume.affine))
 
 
 def check_grid(source: object, shape: Sequence[int], affine: np.ndarray) -> None:
@@ -149,3 +144,21 @@ def _read_itk(path: Path) -> Volume:
     components = reader.GetNumberOfComponents()
     check_grid(path, (*shape, components) if components > 1 else shape, affine)
     return Volume(sitk.GetArrayFromImage(reader.Execute()).T.reshape(shape[:3], order="F"), SWAP_LPS_RAS @ affine)
+
+
+def _write_nifti(path: Path, volume: Volume) -> None:
+    image = nib.Nifti1Image(volume.voxels, volume.affine)
+    image.set_sform(volume.affine, code="scanner")
+    image.set_qform(volume.affine, code="scanner")
+    image.header.set_xyzt_units("mm")
+    nib.save(image, path)
+
+
+def _write_nrrd(path: Path, volume: Volume) -> None:
+    import SimpleITK as sitk
+
+    image, affine_lps = sitk.GetImageFromArray(volume.voxels.T), SWAP_LPS_RAS @ volume.affine
+    image.SetSpacing(volume.spacing.tolist())
+    image.SetDirection((affine_lps[:3, :3] / volume.spacing).ravel().tolist())
+    image.SetOrigin(affine_lps[:3, 3].tolist())
+    sitk.WriteImage(image, str(path), useCompression=True, compressionLevel=1)
