@@ -140,13 +140,8 @@ def _convert_dicom(series: Series, candidates: Sequence[Structures], roi: str, n
         image = as_hounsfield(read_series(series), series)
     except InputError as error:
         raise InputError(scrub(str(error), series.origin.private)) from None
-    counts = {
-        "slices interpolated where the series has gaps": stack.shape[2] - len(stack.slices),
-        "repeated slices dropped": len(series.frames) - len(stack.slices),
-        "contours beyond the scan dropped": region.outside,
-    }
-    note = "; ".join(f"{count} {what}" for what, count in counts.items() if count > 0)
-    return _write(image, region.mask, region.name, name, out) | {"note": note}
+    notes = stack.notes() + [f"{region.outside} contours beyond the scan dropped"] * bool(region.outside)
+    return _write(image, region.mask, region.name, name, out) | {"note": "; ".join(notes)}
 
 
 def _convert_pair(pair: Pair, roi: str | None, name: str, out: Path) -> dict[str, Any]:

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 from lesionseg.bundles import SHIPPED, find_bundle, kind_of, workflow
+from monai_ext.datalist import Case
 from monai_ext.errors import CasesFailed, InputError, explain
+
+log = logging.getLogger(__name__)
 
 
 def segment(
@@ -37,30 +41,32 @@ def segment(
     from monai_ext.io.inputs import Inputs
 
     output = Path(output).expanduser()
-    rows: dict[str, dict[str, Any]] = {}
     chosen = None if bundle is None else find_bundle(bundle)
+    settings = {"output_dir": output, "device": device, "precision": precision, "results#tables": False}
+    settings["formats"] = formats if isinstance(formats, str) else ",".join(formats)
+    rows = []
     with closing(Inputs(inputs, skip=output)) as found:
-        if chosen is not None:
-            jobs = [(chosen, found.of_kind(kind_of(chosen)))]
-        else:
-            kinds = sorted({case["kind"] for case in found.cases if "kind" in case}) or ["frame"]
-            jobs = [(find_bundle(SHIPPED[kind]), found.of_kind(kind)) for kind in kinds]
-            jobs[1:] = [(root, [case for case in cases if "kind" in case]) for root, cases in jobs[1:]]
-        for root, cases in jobs:
-            settings = {"output_dir": output, "device": device, "precision": precision, "results#tables": False}
-            settings["formats"] = formats if isinstance(formats, str) else ",".join(formats)
-            # An iterator, because a config looks inside lists and would evaluate a file name that starts with `$`.
-            run = workflow(root, "inference.json", cases=iter(cases), **settings)
-            try:
-                run.run()
-            except Exception as error:
-                if (line := explain(error)) is None:
-                    raise
-                if not isinstance(error.__cause__, CasesFailed):
-                    raise InputError(line) from None
-            rows |= {row["case"] + row["input"]: row for row in run.evaluator.rows}
-    done = sorted(rows.values(), key=lambda row: row["case"])
-    write_tables(output, done)
-    if any("error" in row for row in done):
-        raise CasesFailed(done)
-    return done
+        kinds = [kind_of(chosen)] if chosen else found.kinds() or ["frame"]
+        if others := sum(case.get("kind", kinds[0]) not in kinds for case in found.cases):
+            log.warning("%d inputs of another kind are passed over; to outline them, give them on their own", others)
+        for kind in kinds:
+            # Cases that failed before their kind was known go with the first bundle.
+            cases = [case for case in found.of_kind(kind) if kind == kinds[0] or "kind" in case]
+            rows += _run(chosen or find_bundle(SHIPPED[kind]), cases, settings)
+    rows.sort(key=lambda row: row["case"])
+    write_tables(output, rows)
+    if any("error" in row for row in rows):
+        raise CasesFailed(rows)
+    return rows
+
+
+def _run(bundle: Path, cases: list[Case], settings: dict[str, Any]) -> list[dict[str, Any]]:
+    try:
+        # An iterator, because a config looks inside lists and would evaluate a file name that starts with `$`.
+        (run := workflow(bundle, "inference.json", cases=iter(cases), **settings)).run()
+    except Exception as error:
+        if (line := explain(error)) is None:
+            raise
+        if not isinstance(error.__cause__, CasesFailed):
+            raise InputError(line) from None
+    return run.evaluator.rows

@@ -41,14 +41,15 @@ def read_split(dataset_dir: str | Path, split: str, labelled: bool = True, requi
     return name_cases(cases)
 
 
+def case_name(case: Case) -> str:
+    """The name that it has, or else its file's, inside its test set if it has one."""
+    if "name" in case:
+        return case["name"]
+    return "/".join(map(safe_name, [*([case["set"]] if "set" in case else []), stem(Path(case["image"]))]))
+
+
 def name_cases(cases: Sequence[Case]) -> list[Case]:
-    """Name each case after its file, inside its test set if it has one. Names already given are kept."""
-
-    def name(case: Case) -> str:
-        own = case.get("name") or safe_name(stem(Path(case["image"])))
-        return f"{safe_name(case['set'])}/{own}" if "set" in case and "name" not in case else own
-
-    return [{**case, "name": unique} for case, unique in zip(cases, unique_names(map(name, cases)), strict=True)]
+    return [{**case, "name": name} for case, name in zip(cases, unique_names(map(case_name, cases)), strict=True)]
 
 
 def _resolve(datalist_path: Path, listed: str) -> Path:

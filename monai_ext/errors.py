@@ -65,7 +65,9 @@ def show_input_errors_plainly() -> None:
     fallback = sys.excepthook
 
     def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
-        if (line := explain(error)) is None:
+        if isinstance(error, KeyboardInterrupt):
+            print("stopped; the same command goes on from here", file=sys.stderr)
+        elif (line := explain(error)) is None:
             fallback(kind, error, trace)
         else:
             print(f"error: {line}", file=sys.stderr)

@@ -20,7 +20,7 @@ TINY_LUNG = {
     "skip_widths": [16, 8, 8], "epochs": 2, "epoch_size": 16, "val_interval": 1, "precision": "fp32", "device": "cpu",
 }  # fmt: skip
 TINY_POLYP = {
-    "preset": "lite", "pretrained": False, "encoder": "test_resnet", "image_size": 64, "train_sizes": [[64]],
+    "preset": "lite", "pretrained": False, "encoder": "test_resnet", "image_size": 64,
     "epochs": 2, "batch_size": 4, "precision": "fp32", "device": "cpu",
 }  # fmt: skip
 

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from monai_ext.datalist import DATALIST, read_split
 from monai_ext.errors import InputError
 from monai_ext.evaluation.metrics import PROTOCOLS, overlap_scores, pranet_scores, volume_scores
 from monai_ext.evaluation.summary import Scores, summarise
@@ -19,11 +20,14 @@ _LABEL_FOLDER = re.compile(r"masks?|labels?(tr|ts)?|ground[ _-]?truths?|gts?", r
 
 
 def score_files(predictions: Path, labels: Path, protocol: str = "default") -> dict[str, Any]:
-    """Every label needs a prediction. Both arguments are folders, or both are files."""
+    """Every label needs a prediction. Give two files or two folders; a prepared data set stands for its test labels."""
     if protocol not in PROTOCOLS:
         raise InputError(f"no protocol {protocol!r}; choose from {', '.join(PROTOCOLS)}")
     if predictions.is_file() and labels.is_file():
         pairs = {stem(labels): (predictions, labels)}
+    elif (labels / DATALIST).is_file():
+        listed = {case["name"]: case["label"] for case in read_split(labels, "test")}
+        pairs = _pair(_masks(predictions), listed, predictions)
     else:
         pairs = _pair(_masks(predictions), _masks(labels), predictions)
     if len({is_volume(path) for pair in pairs.values() for path in pair}) > 1:

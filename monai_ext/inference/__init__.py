@@ -3,7 +3,6 @@
 from monai_ext.inference.engine import CaseDataset, CaseEvaluator, ValidationDice
 from monai_ext.inference.hardware import Hardware
 from monai_ext.inference.inferers import AxialInferer, BatchInferer
-from monai_ext.inference.results import Results
 from monai_ext.inference.weights import load_weights
 
 __all__ = [
@@ -12,7 +11,6 @@ __all__ = [
     "CaseDataset",
     "CaseEvaluator",
     "Hardware",
-    "Results",
     "ValidationDice",
     "load_weights",
 ]

@@ -21,10 +21,16 @@ log = logging.getLogger(__name__)
 
 
 class CaseDataset(torch.utils.data.Dataset):
-    """This process's share of the cases, preprocessed. Bad input comes back as `error`, so that the others go on."""
+    """This process's share of the cases, preprocessed. Bad input comes back as `error`, so that the others go on.
 
-    def __init__(self, data: Sequence[Case], transform: Callable[[Case], Case]) -> None:
-        self.data = distributed.shard(name_cases(data))
+    Args:
+        plan: sees all the cases first, and gives each its name.
+    """
+
+    def __init__(
+        self, data: Sequence[Case], transform: Callable[[Case], Case], plan: Callable[..., list[Case]] = name_cases
+    ) -> None:
+        self.data = distributed.shard(plan(data))
         self.transform = transform
 
     def __len__(self) -> int:

@@ -48,7 +48,7 @@ class Hardware:
                 precision = "bf16" if self.device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else "fp32"
         if precision not in PRECISIONS:
             raise InputError(f"no precision {precision!r}; choose from auto, {', '.join(PRECISIONS)}")
-        self.dtype = PRECISIONS[precision]
+        self.precision, self.dtype = precision, PRECISIONS[precision]
         if workers == "auto":
             cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
             cores //= int(os.environ.get("LOCAL_WORLD_SIZE", 1))
@@ -59,7 +59,7 @@ class Hardware:
 
     def __str__(self) -> str:
         name = torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else self.device.type.upper()
-        return f"{name}, {str(self.dtype).removeprefix('torch.')}"
+        return f"{name}, {self.precision}"
 
     def place(self, network: Module) -> Module:
         """Move a network to the device, in the memory layout that its convolutions run fastest in."""

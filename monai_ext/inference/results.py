@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from monai.utils import str2bool
 
 from monai_ext import __version__, distributed
 from monai_ext.bundle import describe
-from monai_ext.datalist import Case
+from monai_ext.datalist import Case, case_name
 from monai_ext.errors import InputError
 from monai_ext.evaluation.metrics import PROTOCOLS, overlap_scores, pranet_scores, volume_scores
 from monai_ext.evaluation.report import write_report
@@ -20,9 +20,10 @@ from monai_ext.evaluation.summary import as_text, mean_rows, summarise
 from monai_ext.files import checksum, digest, read_json, stamp, write_csv, write_json
 from monai_ext.inference.engine import CaseHandler
 from monai_ext.inference.writers import FILES, FORMATS, masks_of, write_frame, write_scan, write_video
+from monai_ext.io.inputs import RECORD, identify
 
 log = logging.getLogger(__name__)
-RECORD = "result.json"
+RESULT_FORMAT = 1
 _TABLES = ("summary.csv", "lesions.csv", "means.csv", "scores.json", "report.html")
 
 
@@ -55,15 +56,16 @@ class Results(CaseHandler):
         self.weights, self.root = Path(str(weights)), Path(bundle_root)
         self.settings = (__version__, describe(pipeline), protocol)
 
-    def plan(self, cases: Sequence[Case]) -> list[Case]:
+    def plan(self, cases: Iterable[Case]) -> list[Case]:
         """Give each case a folder that holds nothing else's results, and mark those that are `done` already."""
         model = stamp([self.weights]) if self.weights.is_file() else None
         taken, planned = {name.casefold() for name in _TABLES}, []
         for case in cases:
-            name, count = case["name"], 1
+            case = case if "identity" in case else identify(case)
+            name, count = case_name(case), 1
             while name.casefold() in taken or not self._may_use(name, case):
                 count += 1
-                name = f"{case['name']}-{count}"
+                name = f"{case_name(case)}-{count}"
             taken.add(name.casefold())
             case = case | {"name": name, "recipe": digest(case.get("stamp"), model, self.settings)}
             record = self._record(name)
@@ -89,7 +91,11 @@ class Results(CaseHandler):
         staging.mkdir(parents=True)
         try:
             row = {"kind": case["kind"], "model": self._model_note(), **self._write(staging, engine, case)}
-            record = {key: case[key] for key in ("identity", "recipe")} | {"formats": sorted(self.formats), "row": row}
+            record = {key: case[key] for key in ("identity", "recipe")} | {
+                "format": RESULT_FORMAT,
+                "formats": sorted(self.formats),
+                "row": row,
+            }
             write_json(staging / RECORD, record | {"files": {file.name: checksum(file) for file in staging.iterdir()}})
             self._publish(staging, target, self._record(case["name"]).get("files", {}))
         finally:

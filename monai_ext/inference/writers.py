@@ -13,6 +13,9 @@ from monai_ext.datalist import Case
 from monai_ext.errors import InputError, first_line
 from monai_ext.evaluation.lesions import measure_polyps, measure_tumours
 from monai_ext.evaluation.previews import POLYP, frame_preview, outlined, scan_preview
+from monai_ext.io.dicom_index import Series
+from monai_ext.io.dicom_out import write_rtstruct, write_seg
+from monai_ext.io.dicom_series import stack_series
 from monai_ext.io.images import write_image
 from monai_ext.io.video import VideoWriter, read_frames
 from monai_ext.io.volumes import Volume, write_volume
@@ -34,23 +37,23 @@ def write_scan(folder: Path, case: Case, formats: Collection[str]) -> dict[str, 
     write_volume(folder / "mask.nii.gz", mask)
     write_image(folder / "preview.png", scan_preview(scan, prediction, reference))
     row: dict[str, Any] = {"lesions": measure_tumours(mask, probability)}
-    if wanted := sorted(set(formats) - {"nifti"}):
-        if "series" not in case:
-            return row | {"note": f"no {' or '.join(wanted)} was written: the input is not DICOM"}
-        from monai_ext.io.dicom_out import write_rtstruct, write_seg
-
+    wanted = sorted(set(formats) - {"nifti"})
+    if "series" in case:
+        row["note"] = "; ".join(stack_series(case["series"]).notes())
         for name in wanted:
-            try:
-                {"seg": write_seg, "rtstruct": write_rtstruct}[name](folder / f"{name}.dcm", prediction, case["series"])
-            except (
-                AttributeError,
-                TypeError,
-                ValueError,
-            ) as error:  # highdicom's answers to a source that is not valid.
-                raise InputError(
-                    f"{case['series']}: its headers allow no valid {name} ({first_line(error)}); use --format nifti"
-                ) from error
+            _write_dicom(folder, name, prediction, case["series"])
+    elif wanted:
+        row["note"] = f"no {' or '.join(wanted)} was written: the input is not DICOM"
     return row
+
+
+def _write_dicom(folder: Path, name: str, mask: np.ndarray, series: Series) -> None:
+    try:
+        {"seg": write_seg, "rtstruct": write_rtstruct}[name](folder / f"{name}.dcm", mask, series)
+    except (AttributeError, TypeError, ValueError) as error:  # highdicom's answers to a source that is not valid.
+        raise InputError(
+            f"{series}: its headers allow no valid {name} ({first_line(error)}); use --format nifti"
+        ) from error
 
 
 def write_frame(folder: Path, case: Case) -> dict[str, Any]:

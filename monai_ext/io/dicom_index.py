@@ -17,6 +17,7 @@ from pydicom.uid import DeflatedExplicitVRLittleEndian, MediaStorageDirectorySto
 from monai_ext.errors import InputError, reading
 from monai_ext.files import digest, safe_name
 
+MAX_FRAMES = 10_000
 _ROI_CONTOURS, _PIXEL_DATA, _UNDEFINED_LENGTH = 0x30060039, 0x7FE00010, 0xFFFFFFFF
 _SEQUENCE_END = b"\xfe\xff\xdd\xe0\x00\x00\x00\x00"
 _IMAGE_MODALITIES = ("CT", "MR", "PT", "NM")
@@ -195,7 +196,9 @@ def _file(
     if header.get("SamplesPerPixel", 1) != 1:
         return
     series_uid, shape = str(header.get("SeriesInstanceUID") or path.parent), (header.Columns, header.Rows)
-    for frame in range(int(header.get("NumberOfFrames") or 1)):
+    if (frames := int(header.get("NumberOfFrames") or 1)) > MAX_FRAMES:
+        raise InputError(f"{path}: {frames:,} frames are past the limit of {MAX_FRAMES:,}; export the chest alone")
+    for frame in range(frames):
         if (plane := frame_plane(header, frame)) is None:
             return
         position, steps = plane

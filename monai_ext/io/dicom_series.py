@@ -32,6 +32,14 @@ class Stack:
     shape: tuple[int, int, int]
     affine_lps: np.ndarray
 
+    def notes(self) -> list[str]:
+        """How the grid differs from the files."""
+        counts = {
+            "slices interpolated where the series has gaps": self.shape[2] - len(self.slices),
+            "repeated slices dropped": sum(len(frames) - 1 for frames in self.slices),
+        }
+        return [f"{count} {what}" for what, count in counts.items() if count > 0]
+
 
 def stack_series(series: Series) -> Stack:
     normal = np.cross(*series.steps_lps_mm.T)

@@ -9,13 +9,15 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from monai_ext.datalist import DATALIST, Case, read_split
-from monai_ext.errors import InputError, reading
+from monai_ext.errors import InputError, reading, scrub
 from monai_ext.files import digest, safe_name, stamp, stem, walk
 from monai_ext.io.dicom_index import index_dicom
 from monai_ext.io.images import is_image
 from monai_ext.io.video import is_video
 from monai_ext.io.volumes import is_volume
 
+#: In each folder of results, what it was made from.
+RECORD = "result.json"
 MAX_ZIP_BYTES = 8 * 2**30
 MAX_ZIP_FILES = 50_000
 _WANTED = {"scan": "CT scans (DICOM, NIfTI, NRRD or MHA)", "frame": "colonoscopy images or videos"}
@@ -43,7 +45,7 @@ class Inputs:
         for path in self.paths:
             try:
                 if (path / DATALIST).is_file():
-                    self.cases += map(_identify, read_split(path, split, labelled=False))
+                    self.cases += map(identify, read_split(path, split, labelled=False))
                 elif path.is_file() and path.suffix.lower() != ".zip":
                     loose.setdefault(path.resolve(), path)
                 else:
@@ -52,16 +54,25 @@ class Inputs:
                 self.cases.append(_failed(path, str(error)))
         self.cases += self._sort(list(loose.values()), strict=True)
         self.cases = list({case["identity"]: case for case in self.cases}.values())
+        # A folder or file may be named after a patient whom only another input's headers name.
+        private = set().union(*(case.get("private", ()) for case in self.cases))
+        for case in self.cases:
+            case["private"] = private
+            if (name := scrub(case["name"], private)) != case["name"]:
+                case["name"] = safe_name(name)
+
+    def kinds(self) -> list[str]:
+        """What the user seems to want outlined. Beside DICOM, pictures are a viewer's icons and thumbnails."""
+        return sorted({case["kind"] for case in self.cases if "kind" in case and not case.get("beside_dicom")})
 
     def of_kind(self, kind: str) -> list[Case]:
         """The cases for one bundle, and those that failed before their kind was known."""
         cases = [case for case in self.cases if case.get("kind", kind) == kind]
         if not cases:
-            raise InputError(
-                f"{', '.join(map(str, self.paths))}: holds no {_WANTED[kind]}; check the path and the bundle"
-            )
-        if len(cases) == 1 and "error" in cases[0] and "private" not in cases[0]:
-            raise InputError(cases[0]["error"])
+            where = scrub(", ".join(map(str, self.paths)), self.cases[0]["private"] if self.cases else ())
+            raise InputError(f"{where}: holds no {_WANTED[kind]}; check the path and the bundle")
+        if len(self.cases) == 1 and "error" in cases[0] and "shown_as" not in cases[0]:
+            raise InputError(scrub(cases[0]["error"], cases[0]["private"]))
         return cases
 
     def close(self) -> None:
@@ -70,7 +81,10 @@ class Inputs:
 
     def _search(self, path: Path) -> list[Case]:
         files = walk(path, None if self._skip and path.resolve() == self._skip.resolve() else self._skip)
-        cases = self._sort(files)
+        results = {file.parent for file in files if file.name == RECORD} & {
+            file.parent for file in files if file.name == "preview.png"
+        }
+        cases = self._sort([file for file in files if file.parent not in results])
         for archive in (file for file in files if file.suffix.lower() == ".zip"):
             try:
                 cases += self._unpack(archive)
@@ -99,35 +113,29 @@ class Inputs:
         """With `strict` the user named each file, so one that is nothing we read is an error and not a stray."""
         known = [file for file in files if is_volume(file) or is_image(file) or is_video(file)]
         others = sorted(set(files) - set(known))
-        scans = list(_dicom_cases(others))
+        cases = list(_dicom_cases(others))
         if strict:
-            used = {file for case in scans for file in case["files"]}
-            scans += [
+            used = {file for case in cases for file in case["files"]}
+            cases += [
                 _failed(file, f"{file}: is not a CT image, a volume, a picture or a video")
                 for file in others
                 if file not in used
             ]
-        elif any("image" in case for case in scans):
-            # Beside DICOM, pictures and clips are a viewer's icons and thumbnails.
-            known = list(filter(is_volume, known))
-        return scans + [
-            _identify({"video" if is_video(file) else "image": file, "name": safe_name(stem(file))}) for file in known
-        ]
+        stray = {"beside_dicom": not strict and any("image" in case for case in cases)}
+        for file in known:
+            case = identify({"video" if is_video(file) else "image": file, "name": safe_name(stem(file))})
+            cases.append(case | stray if case["kind"] == "frame" else case)
+        return cases
 
 
-def labelled_cases(dataset_dir: str | Path, split: str) -> list[Case]:
-    """A prepared data set's cases with their labels, in the form that `Inputs` gives."""
-    return list(map(_identify, read_split(dataset_dir, split)))
-
-
-def _identify(case: Case) -> Case:
+def identify(case: Case) -> Case:
     """Add what `Inputs` says of a case whose image or video is one file."""
-    path = case.get("image") or case["video"]
+    path = Path(case.get("image") or case["video"])
     return case | {
         "kind": "scan" if is_volume(path) else "frame",
         "input": str(path),
         "identity": digest(str(path.resolve())),
-        "stamp": stamp([path, *([case["label"]] if "label" in case else [])]),
+        "stamp": stamp([path, *([Path(case["label"])] if "label" in case else [])]),
     }
 
 

@@ -5,7 +5,7 @@ from monai_ext.training.handlers import Checkpoint, Progress, Steps, Validation
 from monai_ext.training.losses import DiceBCELoss, StructureLoss
 from monai_ext.training.optimizer import make_optimizer
 from monai_ext.training.run import Run
-from monai_ext.training.sampler import StepSampler, make_loader
+from monai_ext.training.sampler import StepSampler, make_loader, scaled_sizes
 
 __all__ = [
     "Checkpoint",
@@ -20,4 +20,5 @@ __all__ = [
     "Validation",
     "make_loader",
     "make_optimizer",
+    "scaled_sizes",
 ]

@@ -84,6 +84,11 @@ class StepSampler(torch.utils.data.Sampler):
         ]
 
 
+def scaled_sizes(size: int, scales: Sequence[Sequence[float]], step: int) -> list[list[int]]:
+    """`StepSampler`'s sizes, as shares of `size` rounded to the encoder's `step`."""
+    return [[max(round(size * scale / step), 1) * step for scale in stretch] for stretch in scales]
+
+
 def make_loader(
     dataset: torch.utils.data.Dataset, sampler: StepSampler, hardware: Hardware
 ) -> torch.utils.data.DataLoader:

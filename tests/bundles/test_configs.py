@@ -34,6 +34,16 @@ def test_monai_finds_the_properties_it_requires(request, tmp_path, bundle, data,
     assert workflow(find_bundle(bundle), config, **settings).check_properties() == []
 
 
+@pytest.mark.parametrize(
+    ("settings", "sizes"), [({}, [[256, 352, 448]]), ({"image_size": 128}, [[96, 128, 160]])], ids=["paper", "smaller"]
+)
+def test_training_sizes_follow_the_image_size(settings, sizes):
+    assert (
+        workflow(find_bundle("sdaformer"), "train.json", **settings).parser.get_parsed_content("train#sampler#sizes")
+        == sizes
+    )
+
+
 @pytest.mark.parametrize("bundle", BUNDLES)
 def test_a_bare_parser_loads_the_shipped_weights(bundle):
     parser = ConfigParser()

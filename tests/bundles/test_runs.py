@@ -42,6 +42,7 @@ def test_a_moved_run_evaluates_with_its_own_settings_and_has_learned(lung_run, l
     name = next(iter(scores["cases"]))
     alone = score_files(results / name / "mask.nii.gz", lung_data / "labels" / f"{name}.nii.gz")
     assert alone["mean"] == pytest.approx(scores["cases"][name])
+    assert score_files(results, lung_data)["mean"] == pytest.approx(scores["mean"])
 
 
 def test_a_run_holds_its_settings_and_no_patient(lung_run):
@@ -95,8 +96,15 @@ def test_the_same_anatomy_gives_the_same_mask_however_it_was_saved(lung_run, che
     saved = nib.load(tmp_path / "out" / "turned" / "mask.nii.gz")
     assert (nib.aff2axcodes(saved.affine), np.unique(saved.dataobj).tolist()) == (tuple("IRA"), [0, 1])
     assert [(tmp_path / "out" / row["case"] / "seg.dcm").exists() for row in rows] == [True, True, False, False]
-    run(lung_run, "inference.json", dataset_dir=tmp_path / "in" / "plain.nii.gz", output_dir=tmp_path / "bundle")
-    assert np.array_equal(read_label(tmp_path / "bundle" / "plain" / "mask.nii.gz").voxels, masks[0])
+    run(lung_run, "inference.json", dataset_dir=tmp_path / "in", output_dir=tmp_path / "workers", workers=2)
+    run(
+        lung_run,
+        "inference.json",
+        output_dir=tmp_path / "listed",
+        **{"dataset#data": [{"image": str(tmp_path / "in" / "plain.nii.gz")}]},
+    )
+    for name in ("workers/P2", "workers/turned", "listed/plain"):
+        assert dice(read_label(tmp_path / name / "mask.nii.gz", scan).voxels, masks[0]) > 0.999
 
 
 def test_a_batch_goes_on_past_failures_and_names_no_patient(lung_run, chest, tmp_path, capsys, caplog):
@@ -105,7 +113,8 @@ def test_a_batch_goes_on_past_failures_and_names_no_patient(lung_run, chest, tmp
     write_chest(home / "mr", scan, Modality="MR")
     write_chest(home / "belly", Volume(scan.voxels[..., :1].repeat(5, axis=2), scan.affine), PatientID="P3")
     cut_short(write_chest(home / "cut", scan, PatientID="P4")[3])
-    (tmp_path / "in" / "broken.zip").write_bytes(b"PK")
+    (home / "Jane.zip").write_bytes(b"PK")
+    write_image(home / "viewer" / "logo.png", np.zeros((8, 8, 3), np.uint8))
     assert main(["segment", str(tmp_path / "in"), "-o", str(tmp_path / "out"), "--bundle", str(lung_run)]) == 1
     rows = table(tmp_path / "out" / "summary.csv")
     assert [row["status"] for row in rows].count("done") == 1
@@ -152,7 +161,9 @@ def test_names_stay_text_and_never_collide(polyp_run, tmp_path, monkeypatch):
 
 def test_a_rerun_skips_what_is_done_and_never_loses_an_edited_mask(polyp_run, tmp_path):
     write_image(tmp_path / "a.png", colon_phantom(50)[0])
+    lesionseg.segment(tmp_path, tmp_path / "older results", polyp_run)
     first = lesionseg.segment(tmp_path, tmp_path / "out", polyp_run)
+    assert len(first) == 1
     write_image(mask := tmp_path / "out" / "a" / "mask.png", np.ones((4, 4), bool))
     assert lesionseg.segment(tmp_path, tmp_path / "out", polyp_run) == first
     assert read_mask(mask).shape == (4, 4)
