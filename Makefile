@@ -19,7 +19,7 @@ demo/data/datalist.json: | $(INSTALLED)
 
 demo/run/docs/README.md: | demo/data/datalist.json
 	$(BUNDLE) training --config_file bundles/cpcatnet/configs/train.json --preset lite --pretrained false \
-		--image_size 96 --epochs 8 --epoch_size 240 --dataset_dir demo/data --output_dir demo/run
+		--image_size 96 --epochs 5 --epoch_size 240 --dataset_dir demo/data --output_dir demo/run
 
 demo: $(INSTALLED) demo/run/docs/README.md
 	$(BUNDLE) evaluation --config_file demo/run/configs/evaluate.json --output_dir demo/evaluation

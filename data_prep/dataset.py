@@ -114,8 +114,9 @@ def assign_splits(
 def _earlier_entries(out: Path, jobs: Sequence[Job]) -> dict[str, str]:
     """The split of each case that an earlier `prepare` put here. Refuses a folder that holds something else."""
     if not (out / _RECORDS).is_dir():
-        if out.exists() and (out.is_file() or any(out.iterdir())):
-            raise InputError(f"{out}: is not empty and was not made by `lesionseg prepare`; choose another folder")
+        for name in (DATALIST, "report.csv", "images", "labels"):
+            if (out / name).exists():
+                raise InputError(f"{out / name}: is not ours to overwrite; choose another folder")
         return {}
     earlier = read_json(out / _RECORDS / "cases.json") if (out / _RECORDS / "cases.json").exists() else {}
     if earlier and not earlier.keys() & {job.name for job in jobs}:

@@ -21,7 +21,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     logging.basicConfig(format="%(message)s", stream=sys.stdout)
     for name in ("data_prep", "lesionseg", "monai_ext"):
         logging.getLogger(name).setLevel(logging.INFO)
-    for name in ("ignite", "monai.transforms", "pydicom", "tifffile", "nibabel"):  # They repeat what we report.
+    for name in ("ignite", "monai.transforms", "tifffile", "nibabel"):  # They repeat what we report.
         logging.getLogger(name).setLevel(logging.CRITICAL)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Unwind, so that unpacked patient files are removed.
     try:

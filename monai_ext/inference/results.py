@@ -153,7 +153,10 @@ class Results(CaseHandler):
 
 def write_tables(folder: Path, rows: Sequence[Mapping[str, Any]]) -> None:
     """Means are written only if every case has scores: leaving out a failed case would flatter them."""
-    write_csv(folder / "summary.csv", [_summary_row(row) for row in rows])
+    figures = [_summary_row(row) for row in rows]
+    texts = [{key: row.get(key, "") for key in ("input", "note", "error")} for row in rows]
+    columns = [key for row in figures for key in row]
+    write_csv(folder / "summary.csv", [left | right for left, right in zip(figures, texts, strict=True)], columns)
     lesions = [
         {"case": row["case"], "lesion": n, **found} for row in rows for n, found in enumerate(row.get("lesions", []), 1)
     ]
@@ -184,4 +187,4 @@ def _summary_row(row: Mapping[str, Any]) -> dict[str, Any]:
         flat |= {
             key: lesion[key] for lesion in row["lesions"][:1] for key in ("diameter_mm", "confidence") if key in lesion
         }
-    return flat | {key: row[key] for key in ("frames", "frames_with_polyp", "input", "note", "error") if key in row}
+    return flat | {key: row[key] for key in ("frames", "frames_with_polyp") if key in row}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import re
 import warnings
 from collections.abc import Iterable
@@ -22,8 +23,9 @@ _ROI_CONTOURS, _PIXEL_DATA, _UNDEFINED_LENGTH = 0x30060039, 0x7FE00010, 0xFFFFFF
 _SEQUENCE_END = b"\xfe\xff\xdd\xe0\x00\x00\x00\x00"
 _IMAGE_MODALITIES = ("CT", "MR", "PT", "NM")
 
-# pydicom quotes a value that breaks the standard in its warning, and the value may be a patient's name.
-warnings.filterwarnings("ignore", module="pydicom")
+# Both libraries quote a value that breaks the standard when they warn of it, and it may be a patient's name.
+warnings.filterwarnings("ignore", module="pydicom|highdicom")
+logging.getLogger("pydicom").setLevel(logging.CRITICAL)
 
 
 @dataclass(frozen=True)

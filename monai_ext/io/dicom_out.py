@@ -69,6 +69,8 @@ def write_seg(path: Path, mask: np.ndarray, series: Series) -> None:
         omit_empty_frames=bool(planes.any()),
     )
     seg.SpecificCharacterSet = "ISO_IR 192"
+    if seg.get("PatientIdentityRemoved") == "YES" and not seg.get("DeidentificationMethodCodeSequence"):
+        seg.DeidentificationMethod = sources[0].get("DeidentificationMethod") or "As the source images"
     seg.save_as(path)
 
 

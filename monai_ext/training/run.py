@@ -133,9 +133,10 @@ class Run:
         for key in ("dataset_dir", "weights"):
             if self.settings.get(key) is not None:
                 train[key] = str(Path(str(self.settings[key])).expanduser().resolve())
-        configs = {"train.json": train, "metadata.json": _metadata(source["metadata.json"], self.settings)}
+        configs = {"train.json": train, "metadata.json": _metadata(source["metadata.json"], self)}
         for name in ("inference.json", "evaluate.json"):
             shared = (source[name].keys() & train.keys()) - {*_OWN_TO_EACH_CONFIG, *MACHINE_SETTINGS} | {"bundle_root"}
+            shared |= train.keys() - source["train.json"].keys()  # The user's own settings, which these may refer to.
             configs[name] = source[name] | {key: train[key] for key in shared}
         return configs
 
@@ -144,11 +145,12 @@ def _is_wiring(value: object) -> bool:
     return any(mark in json.dumps(value, default=str) for mark in ('"$', '"@', "_target_"))
 
 
-def _metadata(source: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]:
-    """The source bundle's metadata, less what it says of its own weights."""
-    metadata = {key: value for key, value in source.items() if key not in ("eval_metrics", "caveat")}
+def _metadata(source: dict[str, Any], run: Run) -> dict[str, Any]:
+    """The source bundle's metadata, with what it says of its own weights replaced."""
+    metadata = {key: value for key, value in source.items() if key != "eval_metrics"}
     metadata["data_source"] = "the data set this run was trained on"
+    metadata["caveat"] = f"{'fine-tuned' if run.settings.get('weights') else 'trained'} on {run.case_counts[0]} cases."
     for tensors in metadata["network_data_format"].values():
         for tensor in tensors.values():
-            tensor["spatial_shape"] = [settings["image_size"]] * 2
+            tensor["spatial_shape"] = [run.settings["image_size"]] * 2
     return metadata

@@ -1,8 +1,12 @@
+import shutil
+from pathlib import Path
+
 import pytest
 from monai.bundle import ConfigParser
 
 from lesionseg.bundles import find_bundle, workflow
-from tests.support import load
+from monai_ext.inference.weights import save_weights
+from tests.support import load, run
 
 BUNDLES = ["cpcatnet", "sdaformer"]
 MODEL = ("network_def", "preprocessing", "inferer", "postprocessing", "threshold")
@@ -50,3 +54,12 @@ def test_a_bare_parser_loads_the_shipped_weights(bundle):
     parser.read_config(find_bundle(bundle) / "configs" / "inference.json")
     assert (find_bundle(bundle) / "models" / "model.pt").stat().st_size < 50e6
     assert type(parser.get_parsed_content("network")).__name__.lower() == bundle
+
+
+@pytest.mark.parametrize(("bundle", "data"), [("cpcatnet", "lung_data"), ("sdaformer", "polyp_data")])
+def test_a_run_of_the_first_format_still_predicts(request, tmp_path, bundle, data):
+    """Never update these configs: users have ones like them. The shipped weights pin the layers' names."""
+    stored = shutil.copytree(Path(__file__).with_name("format1") / bundle, tmp_path / "run" / "configs").parent
+    save_weights(workflow(stored, "inference.json").network_def, stored / "models" / "model.pt")
+    done = run(stored, "inference.json", dataset_dir=request.getfixturevalue(data), output_dir=tmp_path / "out")
+    assert len(list(tmp_path.glob("out/*/mask.*"))) == len(done.evaluator.rows) > 1

@@ -147,6 +147,14 @@ def test_fine_tuning_starts_from_the_given_weights(settings, tmp_path):
     assert torch.equal(before["embed.weight"], after["embed.weight"])
 
 
+def test_sdaformers_paper_preset_shows_each_batch_at_three_scales(polyp_data, tmp_path):
+    cases = [{key: str(polyp_data / path) for key, path in load(polyp_data / "datalist.json")["training"][0].items()}]
+    settings = {"pretrained": False, "image_size": 128, "epochs": 1, "batch_size": 2, "train#dataset#data": cases}
+    trainer = run("sdaformer", "train.json", dataset_dir=polyp_data, output_dir=tmp_path, **settings).trainer
+    assert (trainer.state.iteration, trainer.state.output["pred"].shape) == (3, (2, 1, 160, 160))
+    assert [(group["lr"], group["weight_decay"]) for group in trainer.optimizer.param_groups] == [(5e-5, 0)]
+
+
 def test_two_ranks_validate_as_one_process_does(polyp_data, tmp_path):
     configs = [str(find_bundle("sdaformer") / "configs" / name) for name in ("train.json", "multi_gpu_train.json")]
     launcher = ["-m", "torch.distributed.run", "--nproc_per_node=2", "--standalone", "--local-addr=127.0.0.1"]

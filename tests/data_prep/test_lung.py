@@ -177,7 +177,9 @@ def test_another_collection_does_not_replace_a_data_set(tmp_path):
     patient(tmp_path / "b", PatientID="P2")
     prepare_lung(tmp_path / "a", tmp_path / "out")
     assert "which is kept" in refusal(prepare_lung, tmp_path / "b", tmp_path / "out")
-    assert "is not empty" in refusal(prepare_lung, tmp_path / "a", tmp_path / "b")
+    (tmp_path / "b" / "labels").mkdir()
+    assert "not ours to overwrite" in refusal(prepare_lung, tmp_path / "a", tmp_path / "b")
+    assert prepare_lung(tmp_path / "a", tmp_path).used
 
 
 def test_a_patients_scans_share_a_split(tmp_path):

@@ -24,7 +24,14 @@ MASK[6, 7, 2] = MASK[20, 0, 4] = True
 )
 def source(request, tmp_path):
     """The series, and its files in the order of the grid's slices."""
-    write_series(tmp_path / "ct", np.zeros(MASK.shape), (0.7, 0.9, 2.5), origin=(-5, 8, 40), cosines=request.param)
+    write_series(
+        tmp_path / "ct",
+        np.zeros(MASK.shape),
+        (0.7, 0.9, 2.5),
+        origin=(-5, 8, 40),
+        cosines=request.param,
+        PatientIdentityRemoved="YES",
+    )
     series = only_series(tmp_path / "ct")
     return series, [pydicom.dcmread(frames[0].path) for frames in stack_series(series).slices]
 
