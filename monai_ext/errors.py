@@ -77,7 +77,8 @@ def show_input_errors_plainly() -> None:
 
 def scrub(text: str, private: Iterable[str]) -> str:
     """Blank patients' names and birth dates, which folders are often named after."""
-    for secret in sorted(private, key=len, reverse=True):
+    folded = text.casefold()
+    for secret in sorted((secret for secret in private if secret.casefold() in folded), key=len, reverse=True):
         text = re.sub(rf"(?<![^\W\d_]){re.escape(secret)}(?![^\W\d_])", "***", text, flags=re.IGNORECASE)
     return text
 

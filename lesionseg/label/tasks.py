@@ -37,7 +37,8 @@ class Presegment(BundleInferTask):
 
     def __init__(self, rounds: Rounds) -> None:
         super().__init__(str(rounds.base), {}, type="segmentation")
-        self.rounds, self.network, self._config = rounds, None, {}
+        self.rounds, self.network = rounds, None
+        self._config: dict[str, Any] = {}  # The stock options, such as another weights file, are not offered.
         self.dimension = 3 if rounds.kind == "scan" else 2
         self._loaded: Path | None = None
         self._lock = threading.Lock()

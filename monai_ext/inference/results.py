@@ -91,12 +91,15 @@ class Results(CaseHandler):
         staging.mkdir(parents=True)
         try:
             row = {"kind": case["kind"], "model": self._model_note(), **self._write(staging, engine, case)}
-            record = {key: case[key] for key in ("identity", "recipe")} | {
+            record = {
                 "format": RESULT_FORMAT,
+                "identity": case["identity"],
+                "recipe": case["recipe"],
                 "formats": sorted(self.formats),
+                "files": {file.name: checksum(file) for file in staging.iterdir()},
                 "row": row,
             }
-            write_json(staging / RECORD, record | {"files": {file.name: checksum(file) for file in staging.iterdir()}})
+            write_json(staging / RECORD, record)
             self._publish(staging, target, self._record(case["name"]).get("files", {}))
         finally:
             shutil.rmtree(staging, ignore_errors=True)
@@ -120,10 +123,10 @@ class Results(CaseHandler):
         if case["kind"] == "scan":
             return row | {"scores": volume_scores(prediction, reference, case["source"].affine)}
         published = pranet_scores(probability, reference)
-        own = overlap_scores(prediction, reference) | {
-            f"pranet_{key}": published[key] for key in ("dice", "iou", "mae")
-        }
-        return row | {"scores": published if self.protocol == "pranet" else own}
+        if self.protocol == "pranet":
+            return row | {"scores": published}
+        beside = {f"pranet_{key}": published[key] for key in ("dice", "iou", "mae")}
+        return row | {"scores": overlap_scores(prediction, reference) | beside}
 
     def _publish(self, staging: Path, target: Path, checksums: Mapping[str, str]) -> None:
         """An earlier result is replaced, but a file of it that someone has since edited is kept under a new name."""
@@ -134,9 +137,8 @@ class Results(CaseHandler):
             if (found := checksum(old)) == checksums.get(old.name):
                 old.unlink()
             else:
-                log.warning(
-                    "%s was edited; it is kept as %s", old, old.replace(target / f"edited-{found[:6]}-{old.name}")
-                )
+                kept = old.replace(target / f"edited-{found[:6]}-{old.name}")
+                log.warning("%s was edited; it is kept as %s", old, kept.name)
         for new in sorted(staging.iterdir(), key=lambda file: file.name == RECORD):
             new.replace(target / new.name)
 

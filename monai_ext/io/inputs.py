@@ -81,9 +81,7 @@ class Inputs:
 
     def _search(self, path: Path) -> list[Case]:
         files = walk(path, None if self._skip and path.resolve() == self._skip.resolve() else self._skip)
-        results = {file.parent for file in files if file.name == RECORD} & {
-            file.parent for file in files if file.name == "preview.png"
-        }
+        results = {file.parent for file in files if file.name == RECORD and file.with_name("preview.png").exists()}
         cases = self._sort([file for file in files if file.parent not in results])
         for archive in (file for file in files if file.suffix.lower() == ".zip"):
             try:
@@ -106,7 +104,7 @@ class Inputs:
         for case in cases:
             inside = case["input"].replace(folder.name, "")
             case |= {"shown_as": (folder.name, str(archive)), "stamp": stamp([archive])}
-            case["identity"] = digest(str(archive.resolve()), inside, case["name"])
+            case["identity"] = digest(str(archive.resolve()), inside, case.get("part"))
         return cases
 
     def _sort(self, files: list[Path], strict: bool = False) -> list[Case]:
@@ -144,22 +142,22 @@ def _dicom_cases(files: list[Path]) -> Iterator[Case]:
     scans_of = Counter(series.origin.alias for series in index.series)
     for series in sorted(index.series, key=lambda series: series.uid):
         alias = series.origin.alias
+        # What tells it from the other series in its folder.
+        part = digest(series.uid, series.origin.patient, series.shape_xy, series.steps_lps_mm.round(2).tolist())
         yield {
             "kind": "scan",
             "image": series,
             "files": series.files,
             "name": f"{alias}-series{safe_name(series.number or '0')}" if scans_of[alias] > 1 else alias,
             "input": str(series),
-            "identity": digest(series.uid, series.origin.patient, series.steps_lps_mm.round(2).tolist()),
+            "identity": digest(str(series.files[0].parent.resolve()), part),
+            "part": part,
             "stamp": digest(stamp(series.files), series.fault),
             "private": index.private,
         }
     for path, cause in index.damaged.items():
-        yield _failed(path, cause) | {
-            "files": [path],
-            "name": f"damaged-{digest(path.name)[:6]}",
-            "private": index.private,
-        }
+        name = f"damaged-{digest(path.name)[:6]}"
+        yield {**_failed(path, cause), "files": [path], "name": name, "private": index.private}
 
 
 def _failed(path: Path, error: str) -> Case:
