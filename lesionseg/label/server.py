@@ -51,6 +51,7 @@ def serve(studies: Path, bundle: str | None, host: str, port: int, device: str, 
     (folder / "logs").mkdir(exist_ok=True)
     logging.getLogger().addHandler(logging.FileHandler(folder / "logs" / "app.log", "w"))
     logging.getLogger("task_train").setLevel(logging.INFO)
+    logging.getLogger("timeloop").disabled = True
     _configure(
         APP_DIR=str(folder),
         STUDIES=str(studies),
