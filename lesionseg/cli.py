@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from monai_ext import __version__
-from monai_ext.errors import explain
+from monai_ext.errors import STOPPED, explain
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -27,7 +27,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         arguments.action(arguments)
     except KeyboardInterrupt:
-        print("stopped; the same command goes on from here", file=sys.stderr)
+        print(STOPPED, file=sys.stderr)
         return 130
     except Exception as error:
         if (line := explain(error)) is None:

@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from types import TracebackType
 from typing import Any
 
+STOPPED = "stopped; the same command goes on from here"
+
 
 class InputError(Exception):
     """Bad input. The message is one line: the file, the cause and the way out."""
@@ -66,7 +68,7 @@ def show_input_errors_plainly() -> None:
 
     def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
         if isinstance(error, KeyboardInterrupt):
-            print("stopped; the same command goes on from here", file=sys.stderr)
+            print(STOPPED, file=sys.stderr)
         elif (line := explain(error)) is None:
             fallback(kind, error, trace)
         else:

@@ -7,8 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from monai_ext.errors import InputError
+
 SURFACE_TOLERANCE_MM = 2.0
 PROTOCOLS = ("default", "pranet")
+
+
+def check_protocol(protocol: str) -> None:
+    if protocol not in PROTOCOLS:
+        raise InputError(f"no protocol {protocol!r}; choose from {', '.join(PROTOCOLS)}")
 
 
 def _overlap(hits: Any, predicted: Any, true: Any) -> dict[str, Any]:

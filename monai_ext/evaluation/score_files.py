@@ -10,7 +10,7 @@ from typing import Any
 
 from monai_ext.datalist import DATALIST, read_split
 from monai_ext.errors import InputError
-from monai_ext.evaluation.metrics import PROTOCOLS, overlap_scores, pranet_scores, volume_scores
+from monai_ext.evaluation.metrics import check_protocol, overlap_scores, pranet_scores, volume_scores
 from monai_ext.evaluation.summary import Scores, summarise
 from monai_ext.files import stem, walk
 from monai_ext.io.images import is_image, read_grey, read_mask
@@ -21,8 +21,7 @@ _LABEL_FOLDER = re.compile(r"masks?|labels?(tr|ts)?|ground[ _-]?truths?|gts?", r
 
 def score_files(predictions: Path, labels: Path, protocol: str = "default") -> dict[str, Any]:
     """Every label needs a prediction. Give two files or two folders; a prepared data set stands for its test labels."""
-    if protocol not in PROTOCOLS:
-        raise InputError(f"no protocol {protocol!r}; choose from {', '.join(PROTOCOLS)}")
+    check_protocol(protocol)
     if predictions.is_file() and labels.is_file():
         pairs = {stem(labels): (predictions, labels)}
     elif (labels / DATALIST).is_file():

@@ -14,7 +14,7 @@ from monai_ext import __version__, distributed
 from monai_ext.bundle import describe
 from monai_ext.datalist import Case, case_name
 from monai_ext.errors import InputError
-from monai_ext.evaluation.metrics import PROTOCOLS, overlap_scores, pranet_scores, volume_scores
+from monai_ext.evaluation.metrics import check_protocol, overlap_scores, pranet_scores, volume_scores
 from monai_ext.evaluation.report import write_report
 from monai_ext.evaluation.summary import as_text, mean_rows, summarise
 from monai_ext.files import checksum, digest, read_json, stamp, write_csv, write_json
@@ -51,8 +51,7 @@ class Results(CaseHandler):
         self.formats = {name.strip().lower() for name in (formats.split(",") if isinstance(formats, str) else formats)}
         if unknown := self.formats - set(FORMATS):
             raise InputError(f"no format {unknown.pop()!r}; choose from {', '.join(FORMATS)}")
-        if protocol not in PROTOCOLS:
-            raise InputError(f"no protocol {protocol!r}; choose from {', '.join(PROTOCOLS)}")
+        check_protocol(protocol)
         self.weights, self.root = Path(str(weights)), Path(bundle_root)
         self.settings = (__version__, describe(pipeline), protocol)
 
