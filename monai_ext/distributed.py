@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
@@ -13,6 +14,8 @@ from torch.nn.parallel import DistributedDataParallel
 from monai_ext.errors import InputError
 
 T = TypeVar("T")
+#: Shares of a cohort can end hours apart. A process that dies is noticed by `torchrun`, not by this limit.
+_PATIENCE = timedelta(days=1)
 
 
 def join(device: torch.device, required: bool = True) -> None:
@@ -24,11 +27,22 @@ def join(device: torch.device, required: bool = True) -> None:
     if device.type == "cuda":
         torch.cuda.set_device(device)
     if not dist.is_initialized():
-        dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+        dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=_PATIENCE)
+
+
+def wait() -> None:
+    """Until every process has come this far."""
+    if dist.is_initialized():
+        dist.barrier()
 
 
 def leave() -> None:
+    """Gloo's threads need the interpreter to free the last exchange's tensors, and abort the process if it is gone.
+
+    A barrier exchanges none, and lets them finish.
+    """
     if dist.is_initialized():
+        wait()
         dist.destroy_process_group()
 
 
