@@ -25,7 +25,16 @@ class DiceBCELoss(nn.Module):
 
 
 class StructureLoss(nn.Module):
-    """Weighted BCE plus weighted IoU for each image, with pixel weight `1 + 5 * |mean31x31(label) - label|`."""
+    """Weighted BCE plus weighted IoU for each image, with pixel weight `1 + 5 * |mean31x31(label) - label|`.
+
+    Args:
+        empty_slack: the share of a polyp-free image that may be painted before its IoU loss is half. At 0 that is one
+            pixel, and the faintest doubt costs as much as a false polyp, which teaches a network to miss real ones.
+    """
+
+    def __init__(self, empty_slack: float = 0.0) -> None:
+        super().__init__()
+        self.empty_slack = empty_slack
 
     def forward(self, logits: torch.Tensor, label: torch.Tensor) -> torch.Tensor:
         mean = F.avg_pool2d(F.avg_pool2d(label, (31, 1), 1, (15, 0)), (1, 31), 1, (0, 15))
@@ -37,5 +46,6 @@ class StructureLoss(nn.Module):
         bce = total(F.binary_cross_entropy_with_logits(logits, label, reduction="none")) / weight.sum(dim=(2, 3))
         probability = logits.sigmoid()
         overlap = total(probability * label)
-        iou = 1 - (overlap + 1) / (total(probability + label) - overlap + 1)
+        slack = 1 + self.empty_slack * weight.sum(dim=(2, 3)) * (total(label) == 0)
+        iou = 1 - (overlap + slack) / (total(probability + label) - overlap + slack)
         return (bce + iou).mean()

@@ -1,6 +1,6 @@
 """Transforms for the configs. Scans are (1, X, Y, Z) and frames are (3, rows, columns)."""
 
-from monai_ext.transforms.augment import RandColourd, RandPolypCropd, RandScannerd, RandWarpd
+from monai_ext.transforms.augment import RandColourd, RandPolypCropd, RandPoorViewd, RandScannerd, RandWarpd
 from monai_ext.transforms.clean import DropSpecksd, SmoothAlongBodyd
 from monai_ext.transforms.ct import (
     AxialSlices,
@@ -35,6 +35,7 @@ __all__ = [
     "Orientd",
     "RandColourd",
     "RandPolypCropd",
+    "RandPoorViewd",
     "RandScannerd",
     "RandTumourd",
     "RandWarpd",

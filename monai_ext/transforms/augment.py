@@ -80,6 +80,33 @@ class RandColourd(Randomizable, Transform):
         return {**data, "image": image.clamp(0, 1) * 255}
 
 
+class RandPoorViewd(Randomizable, Transform):
+    """With probability `prob`, a frame as a moving endoscope sees it: from afar, out of focus, badly lit or tinted."""
+
+    def __init__(self, prob: float) -> None:
+        self.prob = prob
+        self.afar = RandWarpd(prob=1, dihedral=False, degrees=20, zoom=(0.45, 0.8), shift=0.2, padding="reflection")
+
+    def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
+        if not self.prob or self.R.rand() >= self.prob:
+            return dict(data)
+        afar, blurred, lit, tinted = self.R.rand(4) < (0.35, 0.5, 0.5, 0.4)
+        if afar:
+            data = self.afar.set_random_state(state=self.R)(data)  # type: ignore[operator]
+        image = plain(data["image"]).float()[None]
+        size = image.shape[2:]
+        if blurred and not afar:  # By a different amount along each side, as motion does.
+            coarse = [max(round(side / self.R.uniform(1.5, 6)), 2) for side in size]
+            image = F.interpolate(F.interpolate(image, coarse, mode="bilinear", antialias=True), size, mode="bicubic")
+        if tinted:
+            mixing = torch.from_numpy(np.eye(3) + self.R.normal(0, 0.13, (3, 3))).float()
+            image = torch.einsum("oc,bchw->bohw", mixing / mixing.sum(dim=1, keepdim=True), image)
+        if lit:
+            light = torch.from_numpy(self.R.normal(self.R.uniform(-0.4, 0.6), 0.3, (1, 1, 3, 3))).float()
+            image = image * F.interpolate(light, size, mode="bicubic").exp()
+        return {**data, "image": image[0].clamp(0, 255)}
+
+
 class RandScannerd(Randomizable, Transform):
     """What differs between scanners and patients, on a z-scored slice: level, contrast, sharpness and noise."""
 

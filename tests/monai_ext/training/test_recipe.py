@@ -27,6 +27,13 @@ def test_the_structure_loss_weights_both_of_its_terms():
     assert StructureLoss()(logits, label) == pytest.approx(float(bce + iou), rel=1e-5)
 
 
+def test_slack_forgives_a_faint_doubt_on_an_empty_image_and_changes_no_other():
+    faint, label = torch.full((1, 1, 100, 100), -8.0), torch.zeros(1, 1, 100, 100)
+    assert StructureLoss(0.005)(faint, label) < 0.07 < 0.7 < StructureLoss()(faint, label)
+    label[..., 50, 50] = 1
+    assert StructureLoss(0.005)(faint, label) == StructureLoss()(faint, label)
+
+
 def test_the_papers_rate_falls_every_ten_epochs_and_never_to_zero():
     assert [SCHEDULES["steps"](epoch, 150) for epoch in (0, 9.9, 10, 55, 90, 149)] == [1, 1, 0.9, 0.5, 0.1, 0.1]
 

@@ -42,3 +42,16 @@ def test_only_a_blank_frame_loses_its_mask(level, blank):
     pixels[4:8, 10:50] = 128  # A caption.
     data = STEPS({"image": pixels.astype(np.uint8)}) | {"pred": torch.ones(1, 8, 8)}
     assert bool(ours.DropBlankd("pred")(data)["pred"].any()) != blank
+
+
+def test_a_poor_view_keeps_the_label_on_the_polyp():
+    label = torch.zeros(1, 96, 96)
+    label[:, 20:60, 40:80] = 255
+    data, moved = {"image": label.expand(3, -1, -1) / 2, "label": label}, 0
+    assert ours.RandPoorViewd(0)(data)["image"] is data["image"]
+    for seed in range(20):
+        seen = ours.RandPoorViewd(1).set_random_state(seed)(data)
+        bright, inside = seen["image"].mean(dim=0), seen["label"][0] > 127
+        assert bright[inside].mean() > 10 * bright[~inside].mean() and 0 <= bright.min() <= bright.max() <= 255
+        moved += not torch.equal(seen["label"], label)
+    assert 2 < moved < 15
