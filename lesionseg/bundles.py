@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
 
 #: The shipped bundle for each kind of case.
 SHIPPED = {"scan": "cpcatnet", "frame": "sdaformer"}
+#: Beside each run of a study, what it was asked to do.
+TRIAL = "trial.json"
 
 
 def find_bundle(name_or_dir: str | Path) -> Path:
@@ -26,13 +29,31 @@ def find_bundle(name_or_dir: str | Path) -> Path:
     return folder.resolve()
 
 
+def find_runs(given: str | Path | Sequence[str | Path]) -> list[Path]:
+    """Bundles of one kind. A study's folder of one variant stands for its seeds and folds."""
+    found = []
+    for name in [given] if isinstance(given, (str, Path)) else given:
+        trials = [] if name in SHIPPED.values() else sorted(Path(name).expanduser().glob(f"*/{TRIAL}"))
+        for trial in trials:
+            if not is_finished(trial.with_name("run")):
+                raise InputError(f"{trial.parent}: has not finished training; repeat its `lesionseg compare` first")
+        found += [find_bundle(trial.with_name("run")) for trial in trials] or [find_bundle(name)]
+    if len(set(map(kind_of, found))) > 1:
+        raise InputError("lung and polyp models cannot be averaged; give --bundle runs of one kind")
+    return list(dict.fromkeys(found))
+
+
+def is_finished(run: Path) -> bool:
+    return (run / "run.json").is_file() and read_json(run / "run.json")["finished"]
+
+
 def kind_of(bundle: Path) -> str:
     """Whether the bundle takes a `scan` or a `frame`."""
     image = read_json(bundle / "configs" / "metadata.json")["network_data_format"]["inputs"]["image"]
     return "scan" if image.get("modality") == "CT" else "frame"
 
 
-def workflow(bundle: Path, config: str, **overrides: Any) -> ConfigWorkflow:
+def workflow(bundle: Path, config: str, /, **overrides: Any) -> ConfigWorkflow:
     """An initialised workflow. Give users' paths as `Path`: a config would evaluate a string that starts with `$`."""
     from monai.bundle import ConfigWorkflow
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import gc
 import inspect
 import json
 import re
@@ -55,6 +56,7 @@ def start(bundle_root: str, config_name: str) -> None:
     """First step of every workflow: refuse overrides that nothing would read, and keep errors to one line."""
     if getattr(getattr(sys.modules["__main__"], "__spec__", None), "name", None) == "monai.bundle.__main__":
         show_input_errors_plainly()
+        gc.freeze()  # The libraries' objects never die; searching them would delay the work and the exit.
     if (workflow := running_workflow()) is None:
         return
     config = workflow.parser.get()

@@ -12,7 +12,7 @@ from monai_ext.files import read_json, safe_name, stem, unique_names
 DATALIST = "datalist.json"
 SPLITS = ("training", "validation", "test")
 
-#: `image`; `label` if it has one; a `name` that is unique and safe as a relative path; optionally its test `set`.
+#: `image`; `label` if it has one; a `name` that is unique and safe as a relative path; optionally `set` and `patient`.
 Case = dict[str, Any]
 
 
@@ -30,7 +30,7 @@ def read_split(dataset_dir: str | Path, split: str, labelled: bool = True, requi
         raise InputError(f"{path}: the {split} list is empty; prepare more cases, or choose another --split")
     cases = []
     for number, entry in enumerate(entries[split], 1):
-        case: Case = {"set": str(entry["set"])} if entry.get("set") else {}
+        case: Case = {key: str(entry[key]) for key in ("set", "patient") if entry.get(key)}
         for key in ("image", "label") if labelled else ("image",):
             if not isinstance(entry.get(key), str):
                 raise InputError(f'{path}: {split} entry {number} has no "{key}" path')

@@ -62,6 +62,13 @@ def explain(error: BaseException) -> str | None:
     return None
 
 
+def cause_of(error: Exception) -> str:
+    """The line for bad input. Anything else is a fault of ours, and is raised again."""
+    if (line := explain(error)) is None:
+        raise error
+    return line
+
+
 def show_input_errors_plainly() -> None:
     """Print one line instead of a traceback when bad input ends the program. Callers can still catch it."""
     fallback = sys.excepthook

@@ -19,7 +19,7 @@ from monailabel.tasks.train.bundle import BundleTrainTask
 from lesionseg.bundles import workflow
 from lesionseg.label.rounds import Rounds
 from monai_ext.datalist import Case
-from monai_ext.errors import InputError, explain, whole_number
+from monai_ext.errors import InputError, cause_of, whole_number
 from monai_ext.files import digest, read_json, stamp, write_json
 from monai_ext.inference.writers import masks_of
 from monai_ext.io.images import write_image
@@ -56,12 +56,9 @@ class Presegment(BundleInferTask):
     def predict(self, image: Path) -> Case:
         with self._lock:
             try:
-                engine = self.load()
-                return engine.predict(engine.data_loader.dataset.transform({"image": image}))
+                return self.load().segment(image)
             except Exception as error:
-                if (line := explain(error)) is None:
-                    raise
-                raise HTTPException(400, line) from error
+                raise HTTPException(400, cause_of(error)) from error
 
     def __call__(self, request: dict[str, Any]) -> tuple[str | None, dict[str, Any]]:
         if not request["image"]:

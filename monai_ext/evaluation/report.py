@@ -39,27 +39,37 @@ COLUMNS = {
     "width": ("Width", "d"),
     "height": ("Height", "d"),
     "confidence": ("Confidence", ".2f"),
+    "parameters": ("Parameters", ",d"),
+    "gmacs": ("GMACs", ".2f"),
+    "forward_ms": ("One image (ms)", ".1f"),
+    "training_seconds": ("One training (s)", ",.0f"),
 }
 
 
 def write_report(folder: Path, rows: Sequence[Mapping[str, Any]], means: Sequence[Mapping[str, Any]] = ()) -> None:
     """Failures come first; scored cases follow from worst to best."""
-
-    def picture(case: str) -> str:
-        with Image.open(folder / case / "preview.png") as preview:
-            preview.convert("RGB").save(buffer := io.BytesIO(), "JPEG", quality=80, subsampling=0)
-        return base64.b64encode(buffer.getvalue()).decode()
-
     done = sorted((row for row in rows if "error" not in row), key=lambda row: row.get("scores", {}).get("dice", 0))
-    environment = Environment(loader=PackageLoader("monai_ext", "evaluation"), autoescape=True, trim_blocks=True)
-    page = environment.get_template("report.html.jinja").stream(
+    write_page(
+        "report.html.jinja",
+        folder / "report.html",
+        title="lesionseg report",
         done=done,
         failed=[row for row in rows if "error" in row],
         means=means,
         models=list(dict.fromkeys(row["model"] for row in done)),
-        columns=COLUMNS,
-        picture=picture,
-        formatted=format,
+        picture=lambda case: embedded(folder / case / "preview.png"),
     )
-    with atomic(folder / "report.html") as partial:
+
+
+def write_page(template: str, path: Path, **content: Any) -> None:
+    environment = Environment(loader=PackageLoader("monai_ext", "evaluation"), autoescape=True, trim_blocks=True)
+    page = environment.get_template(template).stream(columns=COLUMNS, formatted=format, **content)
+    with atomic(path) as partial:
         page.dump(str(partial), "utf-8", "backslashreplace")
+
+
+def embedded(picture: Path, box: tuple[int, int, int, int] | None = None) -> str:
+    """The picture, or that part of it, as an address that holds its own data."""
+    with Image.open(picture) as opened:
+        opened.crop(box).convert("RGB").save(buffer := io.BytesIO(), "JPEG", quality=80, subsampling=0)
+    return f"data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}"

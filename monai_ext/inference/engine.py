@@ -1,9 +1,10 @@
-"""The engine behind validation, inference and evaluation: one whole case an iteration."""
+"""The engine behind validation, inference and evaluation: one whole case an iteration, with the next under way."""
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import closing
 from typing import Any
 
 import torch
@@ -13,9 +14,11 @@ from monai.inferers import Inferer
 
 from monai_ext import distributed
 from monai_ext.datalist import Case, name_cases
-from monai_ext.errors import CasesFailed, explain, scrub
+from monai_ext.errors import CasesFailed, cause_of, scrub
 from monai_ext.evaluation.metrics import overlap_scores
 from monai_ext.inference.hardware import Hardware
+from monai_ext.inference.lanes import count_lanes, in_lanes
+from monai_ext.transforms.base import like, plain
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +44,7 @@ class CaseDataset(torch.utils.data.Dataset):
         try:
             return self.transform(case) if _needs_network(case) else case
         except Exception as error:
-            return {**case, "error": _cause(error)}
+            return {**case, "error": cause_of(error)}
 
 
 class CaseEvaluator(SupervisedEvaluator):
@@ -59,20 +62,35 @@ class CaseEvaluator(SupervisedEvaluator):
         postprocessing: Callable[[Case], Case],
         val_handlers: Sequence[Any] = (),
     ) -> None:
-        workers = min(hardware.workers, 4, len(dataset) // 2)
-        loader = torch.utils.data.DataLoader(
-            dataset, batch_size=None, collate_fn=dict, num_workers=workers, prefetch_factor=1 if workers else None
+        super().__init__(
+            hardware.device, dataset.data, network, inferer=inferer, val_handlers=val_handlers, decollate=False
         )
-        super().__init__(hardware.device, loader, network, inferer=inferer, val_handlers=val_handlers, decollate=False)
         self.add_event_handler(Events.ITERATION_COMPLETED, self._close_case)
+        self.hardware, self.dataset = hardware, dataset
         self.postprocess, self.case_handlers = postprocessing, val_handlers
         self.rows: list[dict[str, Any]] = []
 
     def predict(self, case: Case) -> Case:
         """A preprocessed case, with its mask under `pred`."""
         with self.mode(self.network):
-            logits = self.inferer(case["image"].as_tensor()[None], self.network)[0]
+            logits = self.inferer(like(case["image"], plain(case["image"])[None]), self.network)[0]
         return self.postprocess({**case, "pred": logits})
+
+    def segment(self, image: Any) -> Case:
+        """The same for a file, or for a volume or frame that is in memory."""
+        return self.predict(self.dataset.transform({"image": image}))
+
+    def segment_frames(self, frames: Iterable[tuple[float, Any]]) -> Generator[tuple[float, Case], None, None]:
+        """A video's times and frames, in order. For handlers, during `run`."""
+        lanes, threads = count_lanes(self.hardware), self.hardware.threads
+        return in_lanes(lambda frame: (frame[0], self.segment(frame[1])), frames, lanes, threads)
+
+    def _work(self, index: int) -> Case:
+        case = self.dataset[index]
+        try:
+            return self.predict(case) if _needs_network(case) else case
+        except Exception as error:
+            return {**case, "error": cause_of(error)}
 
     def _iteration(self, engine: Any, case: Case) -> Case:
         row = {
@@ -80,13 +98,13 @@ class CaseEvaluator(SupervisedEvaluator):
             **{key: case[key] for key in ("input", "error") if key in case},
             **case.get("done", {}),
         }
-        return {**(self.predict(case) if _needs_network(case) else case), "row": row}
+        return {**case, "row": row}
 
     def _close_case(self, engine: Any) -> None:
         case, row = self.state.output, self.state.output["row"]
         for key in row.keys() & {"input", "error"}:
             row[key] = scrub(row[key].replace(*case.get("shown_as", ("", ""))), case.get("private", ()))
-        if "error" in row and len(self.data_loader) > 1:
+        if "error" in row and len(self.dataset) > 1:
             log.warning("%s failed: %s", row["case"], row["error"])
         elif "done" in case:
             log.info("%s: done earlier", row["case"])
@@ -96,11 +114,16 @@ class CaseEvaluator(SupervisedEvaluator):
     def run(self, global_epoch: int = 1) -> None:
         self.rows = []
         if self.state.epoch_length:
-            super().run(global_epoch)
+            lanes = count_lanes(self.hardware, list(filter(_needs_network, self.dataset.data)))
+            self.data_loader = in_lanes(self._work, range(len(self.dataset)), lanes, self.hardware.threads)
+            # The mode is set once for all lanes, so that none can switch the network back under another.
+            with self.mode(self.network), closing(self.data_loader):
+                super().run(global_epoch)
         self.rows = sorted(distributed.gather(self.rows), key=lambda row: row["case"])
         for handler in self.case_handlers if distributed.rank() == 0 else ():
             if isinstance(handler, CaseHandler):
                 handler.finish(self.rows)
+        distributed.wait()  # Or the first process to fail would have `torchrun` stop the one that writes the tables.
         if any("error" in row for row in self.rows):
             raise CasesFailed(self.rows)
 
@@ -117,7 +140,7 @@ class CaseHandler:
             try:
                 self.handle(engine, case)
             except Exception as error:
-                case["row"]["error"] = _cause(error)
+                case["row"]["error"] = cause_of(error)
 
     def handle(self, engine: CaseEvaluator, case: Case) -> None:
         raise NotImplementedError
@@ -134,10 +157,3 @@ class ValidationDice(CaseHandler):
 def _needs_network(case: Case) -> bool:
     """A video's frames go through it later, one by one."""
     return not case.keys() & {"error", "done", "video"}
-
-
-def _cause(error: Exception) -> str:
-    """The line for bad input. Anything else is a fault of ours, and is raised again."""
-    if (line := explain(error)) is None:
-        raise error
-    return line

@@ -56,6 +56,14 @@ class Hardware:
         self.workers = whole_number("workers", workers, least=0)
         #: Whether the trainer must scale the loss.
         self.scales_loss = cuda and self.dtype == torch.float16
+        self._threads = torch.get_num_threads()
+        if cuda:
+            torch.backends.cudnn.allow_tf32 = self.dtype != torch.float32  # Or fp32 would not be exact.
+
+    @property
+    def threads(self) -> int:
+        """Those that torch had when this was made, before any were shared out among cases."""
+        return self._threads
 
     def __str__(self) -> str:
         name = torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else self.device.type.upper()

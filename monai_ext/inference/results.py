@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from monai_ext.files import checksum, digest, read_json, stamp, write_csv, write
 from monai_ext.inference.engine import CaseHandler
 from monai_ext.inference.writers import FILES, FORMATS, masks_of, write_frame, write_scan, write_video
 from monai_ext.io.inputs import RECORD, identify
+from monai_ext.io.video import read_frames
 
 log = logging.getLogger(__name__)
 RESULT_FORMAT = 1
@@ -54,10 +56,12 @@ class Results(CaseHandler):
         check_protocol(protocol)
         self.weights, self.root = Path(str(weights)), Path(bundle_root)
         self.settings = (__version__, describe(pipeline), protocol)
+        #: Those of the runs that are averaged with this one.
+        self.others: Sequence[Results] = ()
 
     def plan(self, cases: Iterable[Case]) -> list[Case]:
         """Give each case a folder that holds nothing else's results, and mark those that are `done` already."""
-        model = stamp([self.weights]) if self.weights.is_file() else None
+        models = [(run.weights.is_file() and stamp([run.weights]), run.settings) for run in (self, *self.others)]
         taken, planned = {name.casefold() for name in _TABLES}, []
         for case in cases:
             case = case if "identity" in case else identify(case)
@@ -66,13 +70,13 @@ class Results(CaseHandler):
                 count += 1
                 name = f"{case_name(case)}-{count}"
             taken.add(name.casefold())
-            case = case | {"name": name, "recipe": digest(case.get("stamp"), model, self.settings)}
+            case = case | {"name": name, "recipe": digest(case.get("stamp"), models)}
             record = self._record(name)
             current = record.get("recipe") == case["recipe"] and self.formats <= set(record["formats"])
             if current and all((self.folder / name / file).exists() for file in record["files"]):
                 case["done"] = record["row"]
             planned.append(case)
-        distributed.gather([])  # No process writes before all have looked.
+        distributed.wait()  # No process writes before all have looked.
         return planned
 
     def _record(self, name: str) -> dict[str, Any]:
@@ -89,7 +93,7 @@ class Results(CaseHandler):
         shutil.rmtree(staging, ignore_errors=True)
         staging.mkdir(parents=True)
         try:
-            row = {"kind": case["kind"], "model": self._model_note(), **self._write(staging, engine, case)}
+            row = {"kind": case["kind"], "model": self._models_note(), **self._write(staging, engine, case)}
             record = {
                 "format": RESULT_FORMAT,
                 "identity": case["identity"],
@@ -113,8 +117,8 @@ class Results(CaseHandler):
 
     def _write(self, folder: Path, engine: Any, case: Case) -> dict[str, Any]:
         if "video" in case:
-            prepare = engine.data_loader.dataset.transform
-            return write_video(folder, case["video"], lambda pixels: engine.predict(prepare({"image": pixels})))
+            with closing(engine.segment_frames(read_frames(case["video"]))) as frames:
+                return write_video(folder, frames)
         row = write_scan(folder, case, self.formats) if case["kind"] == "scan" else write_frame(folder, case)
         prediction, probability, reference = masks_of(case)
         if reference is None:
@@ -140,6 +144,10 @@ class Results(CaseHandler):
                 log.warning("%s was edited; it is kept as %s", old, kept.name)
         for new in sorted(staging.iterdir(), key=lambda file: file.name == RECORD):
             new.replace(target / new.name)
+
+    def _models_note(self) -> str:
+        notes = " ".join(dict.fromkeys(run._model_note() for run in (self, *self.others)))
+        return f"The mean of {1 + len(self.others)} runs. {notes}" if self.others else notes
 
     def _model_note(self) -> str:
         """What the bundle's metadata says of its own weights. It says nothing true of any others."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import csv
-from collections.abc import Callable, Collection
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from monai_ext.io.dicom_index import Series
 from monai_ext.io.dicom_out import write_rtstruct, write_seg
 from monai_ext.io.dicom_series import stack_series
 from monai_ext.io.images import write_image
-from monai_ext.io.video import VideoWriter, read_frames
+from monai_ext.io.video import VideoWriter
 from monai_ext.io.volumes import Volume, write_volume
 
 FORMATS = ("nifti", "seg", "rtstruct")
@@ -63,7 +63,7 @@ def write_frame(folder: Path, case: Case) -> dict[str, Any]:
     return {"lesions": measure_polyps(prediction, probability)}
 
 
-def write_video(folder: Path, video: Path, segment: Callable[[np.ndarray], Case]) -> dict[str, Any]:
+def write_video(folder: Path, frames: Iterable[tuple[float, Case]]) -> dict[str, Any]:
     """`frames.csv` has a row a frame, which describes its largest polyp. The surest frame is the preview."""
     row: dict[str, Any] = {"frames": 0, "frames_with_polyp": 0}
     surest = -1.0
@@ -72,8 +72,8 @@ def write_video(folder: Path, video: Path, segment: Callable[[np.ndarray], Case]
             file, ["frame", "seconds", "polyps", "area_px", "x", "y", "width", "height", "confidence"]
         )
         table.writeheader()
-        for seconds, pixels in read_frames(video):
-            prediction, probability, _ = masks_of(segment(pixels))
+        for seconds, frame in frames:
+            pixels, (prediction, probability, _) = frame["source"], masks_of(frame)
             polyps = measure_polyps(prediction, probability)
             largest = {key: round(value, 4) for key, value in polyps[0].items()} if polyps else {}
             table.writerow({"frame": row["frames"], "seconds": f"{seconds:.3f}", "polyps": len(polyps), **largest})

@@ -7,9 +7,11 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import nibabel as nib
 import numpy as np
+from isal import igzip
 
 from monai_ext.errors import InputError, reading
 from monai_ext.files import atomic
@@ -51,7 +53,13 @@ def is_volume(path: Path) -> bool:
 def read_volume(path: Path) -> Volume:
     with reading(path, "a volume"):
         path.stat()
-        return _read_nifti(path) if path.name.lower().endswith((".nii", ".nii.gz")) else _read_itk(path)
+        return _read_nifti(path) if _is_nifti(path) else _read_itk(path)
+
+
+def count_voxels(path: Path) -> int:
+    """From the header alone."""
+    with reading(path, "a volume"):
+        return math.prod(nib.load(path).shape if _is_nifti(path) else _itk_header(path).GetSize())
 
 
 def as_hounsfield(volume: Volume, source: object) -> Volume:
@@ -118,6 +126,10 @@ def check_grid(source: object, shape: Sequence[int], affine: np.ndarray) -> None
         raise InputError(f"{source}: spans {extent:.0f} mm, past the limit of {MAX_EXTENT_MM}; check its voxel size")
 
 
+def _is_nifti(path: Path) -> bool:
+    return path.name.lower().endswith((".nii", ".nii.gz"))
+
+
 def _read_nifti(path: Path) -> Volume:
     image = nib.load(path, mmap=False)
     affine = image.affine.copy()
@@ -126,16 +138,25 @@ def _read_nifti(path: Path) -> Volume:
     if image.get_data_dtype().kind not in "iuf":
         raise InputError(f"{path}: holds colour or complex voxels; save one number a voxel")
     stored = image.dataobj
-    voxels = np.asarray(stored, dtype=None if (stored.slope, stored.inter) == (1, 0) else np.float32)
+    with igzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:  # Twice as fast as zlib.
+        stored.file_like = file
+        voxels = np.asarray(stored, dtype=None if (stored.slope, stored.inter) == (1, 0) else np.float32)
     return Volume(voxels.reshape(image.shape[:3], order="F"), affine)
 
 
-def _read_itk(path: Path) -> Volume:
+def _itk_header(path: Path) -> Any:
     import SimpleITK as sitk
 
     reader = sitk.ImageFileReader()
     reader.SetFileName(str(path))
     reader.ReadImageInformation()
+    return reader
+
+
+def _read_itk(path: Path) -> Volume:
+    import SimpleITK as sitk
+
+    reader = _itk_header(path)
     shape, rank = reader.GetSize(), reader.GetDimension()
     affine = np.eye(4)
     if rank >= 3:

@@ -4,6 +4,7 @@
 """
 
 from monai_ext.networks.cpcatnet import CPCATNet
+from monai_ext.networks.padded import Padded
 from monai_ext.networks.sdaformer import SDAFormer
 
-__all__ = ["CPCATNet", "SDAFormer"]
+__all__ = ["CPCATNet", "Padded", "SDAFormer"]

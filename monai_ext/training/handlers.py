@@ -36,6 +36,7 @@ class Steps:
 
     def attach(self, engine: Any) -> None:
         engine.state.loss_sum = 0.0
+        torch.backends.cudnn.benchmark = True  # A run has a few batch shapes, so the search pays.
         engine.add_event_handler(Events.ITERATION_STARTED, self._before)
         if self.clip:
             engine.add_event_handler(IterationEvents.BACKWARD_COMPLETED, self._clip)
@@ -82,7 +83,8 @@ class Validation:
 
     def _check_cases(self) -> None:
         """Now, and not after hours of training."""
-        errors = [case["error"] for case in self.validator.data_loader if "error" in case]
+        cases = self.validator.dataset
+        errors = [case["error"] for index in range(len(cases)) if "error" in (case := cases[index])]
         for error in distributed.gather(errors):
             raise InputError(error)
 

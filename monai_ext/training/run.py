@@ -56,9 +56,7 @@ class Run:
             raise raised
 
     def cache_dir(self, dataset_dir: str | Path) -> Path:
-        """Cached slices are patient data, so they stay with the data set; if that is read-only, until the run ends."""
-        beside = Path(str(dataset_dir)).expanduser()
-        return (beside if os.access(beside, os.W_OK) else self.checkpoint.parent) / "cache"
+        return cache_folder(dataset_dir, self.folder)
 
     def best(self) -> dict[str, float]:
         """The epoch whose weights are kept: the best on validation, or the last of equals or of unvalidated ones."""
@@ -134,6 +132,8 @@ class Run:
             if self.settings.get(key) is not None:
                 train[key] = str(Path(str(self.settings[key])).expanduser().resolve())
         configs = {"train.json": train, "metadata.json": _metadata(source["metadata.json"], self)}
+        if (network := _class_name(train["network_def"])) != _class_name(source["train.json"]["network_def"]):
+            configs["metadata.json"]["name"] = network
         for name in ("inference.json", "evaluate.json"):
             shared = (source[name].keys() & train.keys()) - {*_OWN_TO_EACH_CONFIG, *MACHINE_SETTINGS} | {"bundle_root"}
             shared |= train.keys() - source["train.json"].keys()  # The user's own settings, which these may refer to.
@@ -141,8 +141,21 @@ class Run:
         return configs
 
 
+def cache_folder(dataset_dir: str | Path, run_folder: Path) -> Path:
+    """Cached slices are patient data, so they stay with the data set; if that is read-only, until the run ends."""
+    beside = Path(str(dataset_dir)).expanduser()
+    return (beside if os.access(beside, os.W_OK) else run_folder / "resume") / "cache"
+
+
 def _is_wiring(value: object) -> bool:
     return any(mark in json.dumps(value, default=str) for mark in ('"$', '"@', "_target_"))
+
+
+def _class_name(network: Any) -> str:
+    """From its config, looking inside a wrapper such as `Padded`."""
+    if not isinstance(network, dict):
+        return "Custom network"
+    return _class_name(network["network"]) if "network" in network else str(network["_target_"]).rpartition(".")[2]
 
 
 def _metadata(source: dict[str, Any], run: Run) -> dict[str, Any]:
@@ -153,4 +166,8 @@ def _metadata(source: dict[str, Any], run: Run) -> dict[str, Any]:
     for tensors in metadata["network_data_format"].values():
         for tensor in tensors.values():
             tensor["spatial_shape"] = [run.settings["image_size"]] * 2
+    if "context_mm" in run.settings:
+        channels = ["below", "image", "above"] if run.settings["context_mm"] else ["image"]
+        image = metadata["network_data_format"]["inputs"]["image"]
+        image |= {"num_channels": len(channels), "channel_def": dict(enumerate(channels))}
     return metadata

@@ -19,7 +19,7 @@ from monai_ext import distributed
 from monai_ext.bundle import describe
 from monai_ext.datalist import Case
 from monai_ext.files import atomic, digest, read_json, stamp, write_json
-from monai_ext.transforms.ct import HU_MEAN_STD, REPEATS, spacing_of
+from monai_ext.transforms.ct import HU_MEAN_STD, REPEATS, spacing_of, with_neighbours
 
 log = logging.getLogger(__name__)
 #: Raise it when the same transforms, with the same settings, come to give other slices.
@@ -36,11 +36,13 @@ class CachedScan:
     hu_mean_std: list[float]
     spacing_mm: list[float]
 
-    def read(self, index: int) -> dict[str, Any]:
-        record = np.load(self.path, mmap_mode="r")[index]
+    def read(self, index: int, context_mm: float = 0) -> dict[str, Any]:
+        records = np.load(self.path, mmap_mode="r")
+        seen = with_neighbours(index, len(records), self.spacing_mm[2], context_mm)
         return {
-            "image": torch.from_numpy(record["image"].astype(np.float32))[None],
-            "label": torch.from_numpy(record["label"].copy())[None],
+            "image": torch.from_numpy(records["image"][seen].astype(np.float32)),
+            "label": torch.from_numpy(records["label"][index].copy())[None],
+            "context_mm": context_mm,
             "hu_mean_std": self.hu_mean_std,
             "spacing_mm": self.spacing_mm,
         }
@@ -55,7 +57,7 @@ def cache_scans(cases: Sequence[Case], preprocessing: Compose, folder: Path, wor
         list(tqdm(pool.map(cache, share), "caching slices", len(share), leave=False, disable=None))
     finally:
         pool.shutdown(cancel_futures=True)
-    distributed.gather([])
+    distributed.wait()
     return list(map(cache, cases))  # The other processes' shares are there now, unless each node has its own disk.
 
 

@@ -35,8 +35,19 @@ def spacing_of(image: MetaTensor) -> np.ndarray:
     return np.linalg.norm(image.affine.numpy()[:3, :3], axis=0).round(5)
 
 
+def with_neighbours(index: Any, count: int, spacing_mm: float, context_mm: float) -> np.ndarray:
+    """The slices, of `count`, that the network sees for each `index`: `context_mm` below it, itself and as far above.
+
+    With no context it is the slice alone. A scan's end slices stand in for those beyond them.
+    """
+    if not isinstance(context_mm, (int, float)) or context_mm < 0:
+        raise InputError(f"context_mm must be a length of 0 or more, not {context_mm!r}")
+    step = max(round(context_mm / spacing_mm), 1)
+    return np.add.outer(index, [-step, 0, step] if context_mm else [0]).clip(0, count - 1)
+
+
 class LoadScand(Transform):
-    """Read `image` (a file or a DICOM series) as HU; `source` keeps the `Volume`, `series` the series.
+    """Read `image` (a file, a DICOM series or a `Volume`) as HU; `source` keeps the `Volume`, `series` the series.
 
     `label` and `target`, where present, are read as 0 and 255 and must lie on the image's grid. The later transforms
     take `target` along with the image, for training, and leave `label` where it is, for scoring.
@@ -46,6 +57,8 @@ class LoadScand(Transform):
         source = data["image"]
         if isinstance(source, (str, Path)):
             scan = read_volume(Path(source))
+        elif isinstance(source, Volume):
+            scan, source = source, "the scan"
         else:
             from monai_ext.io.dicom_series import read_series
 

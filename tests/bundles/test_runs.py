@@ -13,6 +13,7 @@ import lesionseg
 from data_prep.phantoms import colon_phantom
 from lesionseg.cli import main
 from monai_ext.evaluation.score_files import score_files
+from monai_ext.inference import Hardware
 from monai_ext.io import inputs
 from monai_ext.io.images import read_mask, write_image
 from monai_ext.io.video import VideoWriter
@@ -173,7 +174,20 @@ def test_a_rerun_skips_what_is_done_and_never_loses_an_edited_mask(polyp_run, tm
     assert [read_mask(kept).shape for kept in mask.parent.glob("edited-*")] == [(4, 4)]
 
 
-def test_video_gives_an_overlay_and_a_row_a_frame(polyp_run, tmp_path):
+@pytest.mark.parametrize(("bundle", "data"), [("lung_run", "lung_data"), ("polyp_run", "polyp_data")])
+def test_cases_worked_on_at_once_get_the_masks_they_get_alone(request, tmp_path, monkeypatch, bundle, data):
+    images, rows = request.getfixturevalue(data) / "images", []
+    for threads in (1, 3):
+        monkeypatch.setattr(Hardware, "threads", threads)
+        rows.append(
+            lesionseg.segment(images, tmp_path / str(threads), request.getfixturevalue(bundle), precision="fp32")
+        )
+    for alone, together in zip(*rows, strict=True):
+        assert together["lesions"] == [pytest.approx(lesion, rel=0.01) for lesion in alone["lesions"]]
+
+
+def test_video_gives_an_overlay_and_a_row_a_frame(polyp_run, tmp_path, monkeypatch):
+    monkeypatch.setattr(Hardware, "threads", 2)
     with VideoWriter(tmp_path / "clip.mp4") as video:
         for frame in range(6):
             video.write(frame / 10, colon_phantom(50)[0] * (frame > 1))

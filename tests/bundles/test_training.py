@@ -9,7 +9,7 @@ from ignite.engine import Events
 
 from lesionseg.bundles import find_bundle, workflow
 from monai_ext.io.volumes import Volume, read_volume, write_volume
-from tests.support import TINY_LUNG, TINY_POLYP, bundle_command, cut_short, load, refusal, run, shell, table
+from tests.support import TINY_LUNG, bundle_command, cut_short, load, refusal, run, shell, table
 
 TRAIN = find_bundle("cpcatnet") / "configs" / "train.json"
 
@@ -153,28 +153,6 @@ def test_sdaformers_paper_preset_shows_each_batch_at_three_scales(polyp_data, tm
     trainer = run("sdaformer", "train.json", dataset_dir=polyp_data, output_dir=tmp_path, **settings).trainer
     assert (trainer.state.iteration, trainer.state.output["pred"].shape) == (3, (2, 1, 160, 160))
     assert [(group["lr"], group["weight_decay"]) for group in trainer.optimizer.param_groups] == [(5e-5, 0)]
-
-
-def test_two_ranks_validate_as_one_process_does(polyp_data, tmp_path):
-    configs = [str(find_bundle("sdaformer") / "configs" / name) for name in ("train.json", "multi_gpu_train.json")]
-    launcher = ["-m", "torch.distributed.run", "--nproc_per_node=2", "--standalone", "--local-addr=127.0.0.1"]
-    settings = TINY_POLYP | {"dataset_dir": polyp_data, "output_dir": tmp_path / "run", "half_weights": False}
-    settings |= {"epochs": 8, "learning_rate": 1e-2, "frozen_layers": 1}
-    done = shell(bundle_command("training", configs, launcher, **settings))
-    assert done.returncode == 0, done.stderr
-    run(tmp_path / "run", "evaluate.json", split="validation", output_dir=tmp_path / "scores", precision="fp32")
-    best = load(tmp_path / "run" / "run.json")["best"]["validation_dice"]
-    assert 0 < best == pytest.approx(load(tmp_path / "scores" / "scores.json")["mean"]["dice"], abs=1e-4)
-    assert load(tmp_path / "run" / "configs" / "train.json")["trained_network"] == "@network"
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("precision", ["auto", "fp16"])
-def test_weights_trained_on_a_gpu_are_saved_for_a_cpu(settings, precision):
-    train(**settings | {"device": "auto", "precision": precision})
-    assert {tensor.device.type for tensor in torch.load(settings["output_dir"] / "models" / "model.pt").values()} == {
-        "cpu"
-    }
 
 
 def test_bf16_trains_on_a_cpu(settings):

@@ -1,0 +1,54 @@
+import threading
+import time
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from monai_ext.inference import Hardware, lanes
+from monai_ext.inference.lanes import count_lanes, in_lanes
+from monai_ext.io.volumes import Volume, write_volume
+
+
+@given(st.integers(0, 12), st.integers(1, 4))
+def test_results_come_in_order_and_no_more_than_the_lanes_are_ever_held(count, width):
+    begun = []
+
+    def work(item):
+        begun.append(item)
+        time.sleep(0.001 * (item % 3 == 0))
+        return item
+
+    for number, item in enumerate(in_lanes(work, range(count), width, threads=1)):
+        assert item == number and len(begun) <= number + width
+    assert len(begun) == count
+
+
+def test_lanes_run_at_once_and_give_the_threads_back_after_a_fault():
+    both, before = threading.Barrier(2, timeout=30), torch.get_num_threads()
+
+    def work(item):
+        both.wait()
+        return torch.get_num_threads() / item
+
+    results = in_lanes(work, [1, 0], lanes=2, threads=6)
+    assert next(results) == 3
+    with pytest.raises(ZeroDivisionError):
+        next(results)
+    assert torch.get_num_threads() == before
+
+
+def test_one_large_scan_makes_the_cases_go_one_at_a_time(tmp_path, monkeypatch):
+    monkeypatch.setattr(Hardware, "threads", 4)
+    monkeypatch.setattr(lanes, "VOXEL_BUDGET", 2000)
+    for name, side in (("small.nii.gz", 10), ("large.nrrd", 12)):
+        write_volume(tmp_path / name, Volume(np.zeros((side,) * 3, np.int16), np.eye(4)))
+
+    def count(*names):
+        return count_lanes(Hardware("cpu", workers=0), [{"image": tmp_path / name} for name in names])
+
+    assert count(*["small.nii.gz"] * 5, "missing.nii") == 2
+    assert count("small.nii.gz", "large.nrrd") == count("a.png") == count() == 1
+    assert count(*["a.png"] * 9) == 4
