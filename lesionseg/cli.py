@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import gc
+import json
 import logging
 import shutil
 import signal
@@ -54,8 +56,20 @@ def build_parser() -> argparse.ArgumentParser:
         "inputs", nargs="+", type=Path, metavar="INPUT", help="DICOM folder or zip, volume, image or video"
     )
     segment.add_argument("-o", "--output", required=True, type=Path, metavar="OUT", help="folder for the results")
+    segment.add_argument(
+        "--bundle",
+        action="append",
+        metavar="NAME_OR_DIR",
+        help="a run's folder; repeat it to average several (default: the shipped one that fits)",
+    )
     segment.add_argument("--format", default="nifti", help="for DICOM, any of nifti,seg,rtstruct (default: nifti)")
     segment.add_argument("--precision", default="auto", choices=["auto", "fp32", "bf16", "fp16"], help="fp32 is exact")
+
+    download = command("download", _download, "fetch a public collection, after showing its size and licence")
+    download.add_argument("collection", choices=["lung1"])
+    download.add_argument("output", type=Path, metavar="DIR")
+    download.add_argument("--patients", type=int, metavar="N", help="only the first N")
+    download.add_argument("--dry-run", action="store_true", help="show the size and the licence, and fetch nothing")
 
     prepare = command("prepare", _prepare, "turn a labelled collection into a data set for training")
     prepare.add_argument("kind", choices=["lung", "polyp"])
@@ -77,10 +91,21 @@ def build_parser() -> argparse.ArgumentParser:
     label.add_argument("--port", type=int, default=8000, help="default: 8000")
     label.add_argument("--host", default="127.0.0.1", help="address to listen on (default: this machine only)")
     label.add_argument("--allow-origin", action="append", default=[], metavar="URL", help="a web viewer to let in")
-    for runner in (segment, label):
-        runner.add_argument(
-            "--bundle", metavar="NAME_OR_DIR", help="a run's folder (default: the shipped one that fits)"
-        )
+    label.add_argument("--bundle", metavar="NAME_OR_DIR", help="a run's folder (default: the shipped one that fits)")
+
+    compare = command("compare", _compare, "train and evaluate a study's variants, and report them side by side")
+    compare.add_argument("bundle", metavar="BUNDLE", help="cpcatnet, sdaformer or a bundle's folder")
+    compare.add_argument("--study", required=True, help="ablation, loss-weight, baselines or your own JSON file")
+    compare.add_argument("--dataset_dir", required=True, type=Path, metavar="DIR", help="a prepared data set")
+    compare.add_argument("-o", "--output", required=True, type=Path, metavar="OUT", help="folder for runs and report")
+    compare.add_argument("--preset", help="default: paper")
+    compare.add_argument("--epochs", type=int, metavar="N", help="default: the preset's")
+    compare.add_argument("--seeds", type=int, nargs="+", default=[0], metavar="N", help="a run for each (default: 0)")
+    compare.add_argument("--folds", type=int, metavar="K", help="cross-validate by patient")
+    compare.add_argument(
+        "--set", type=_setting, action="append", default=[], metavar="KEY=VALUE", help="any setting of train.json"
+    )
+    for runner in (segment, label, compare):
         runner.add_argument("--device", default="auto", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
 
     pack = command("pack", _pack, "make a model-zoo zip of a run or a shipped bundle")
@@ -93,12 +118,44 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _setting(text: str) -> tuple[str, object]:
+    """A value is a literal such as 3, false or [1, 2], or else text."""
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"{text!r} is not KEY=VALUE")
+    try:
+        return key, json.loads(value)
+    except ValueError:
+        return key, value
+
+
+def _import_networks() -> None:
+    """The libraries' many objects never die, so the garbage collector is kept from searching them."""
+    if "monai" not in sys.modules:
+        gc.disable()
+        import monai_ext.inference
+        import monai_ext.networks  # noqa: F401
+
+        gc.freeze()
+        gc.enable()
+
+
 def _segment(arguments: argparse.Namespace) -> None:
     from lesionseg.segmenting import segment
 
+    _import_networks()
     segment(
         arguments.inputs, arguments.output, arguments.bundle, arguments.format, arguments.device, arguments.precision
     )
+
+
+def _download(arguments: argparse.Namespace) -> None:
+    from data_prep.download import download_lung1
+
+    def agree() -> bool:
+        return not arguments.dry_run and (not sys.stdin.isatty() or input("Go on? [Y/n] ").strip().lower()[:1] in "y")
+
+    download_lung1(arguments.output, arguments.patients, agree)
 
 
 def _prepare(arguments: argparse.Namespace) -> None:
@@ -127,6 +184,26 @@ def _score(arguments: argparse.Namespace) -> None:
     if arguments.json:
         write_json(arguments.json, summary)
     print(as_text(mean_rows(summary)))
+
+
+def _compare(arguments: argparse.Namespace) -> None:
+    _import_networks()
+    from lesionseg.comparing import compare
+    from monai_ext.evaluation.summary import as_text
+
+    given = {key: getattr(arguments, key) for key in ("preset", "epochs", "device")}
+    settings = {key: value for key, value in given.items() if value not in (None, "auto")}
+    rows = compare(
+        arguments.bundle,
+        arguments.study,
+        arguments.dataset_dir,
+        arguments.output,
+        arguments.seeds,
+        arguments.folds,
+        settings | dict(arguments.set),
+    )
+    print(as_text([{key: row[key] for key in ("variant", "dice", "difference")} for row in rows]))
+    print(f"report: {arguments.output / 'report.html'}")
 
 
 def _label(arguments: argparse.Namespace) -> None:

@@ -1,0 +1,100 @@
+"""One training and evaluation within a study."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ignite.engine import Events
+
+from lesionseg.bundles import TRIAL, is_finished, kind_of, workflow
+from monai_ext.datalist import DATALIST, Case
+from monai_ext.errors import InputError
+from monai_ext.evaluation.cost import network_cost
+from monai_ext.evaluation.summary import Scores
+from monai_ext.files import digest, read_json, write_json
+from monai_ext.training.run import cache_folder
+
+
+@dataclass(frozen=True)
+class Trial:
+    """`folder` gets `run/`, `evaluation/`, the `datalist.json` that they used, and `trial.json`.
+
+    Attributes:
+        settings: overrides of `train.json`. They and the cases may not change once the trial has begun.
+        machine: the overrides that may.
+    """
+
+    folder: Path
+    bundle: Path
+    dataset_dir: Path
+    splits: dict[str, list[Case]]
+    settings: dict[str, Any]
+    machine: dict[str, Any]
+
+    def check(self) -> None:
+        """Refuse a folder that was begun with other settings or cases."""
+        earlier = self._record()
+        if earlier["data"] != self._data_digest():
+            raise InputError(f"{self.folder}: was begun on other cases or folds; delete it, or choose another output")
+        for key in sorted(earlier["settings"].keys() | self.settings.keys()):
+            if earlier["settings"].get(key) != self.settings.get(key):
+                was = f"{key}={earlier['settings'][key]}" if key in earlier["settings"] else f"the default {key}"
+                raise InputError(
+                    f"{self.folder}: was begun with {was}; repeat that, delete it or choose another output"
+                )
+
+    def cost(self) -> dict[str, Any]:
+        """Builds the network, so a mistyped setting shows here, before anything is trained."""
+        part = workflow(self.bundle, "train.json", **self.machine | self.settings).parser.get_parsed_content
+        channels = 1 if kind_of(self.bundle) == "scan" and not part("context_mm", default=0) else 3
+        cost = network_cost(part("network_def"), part("hardware"), channels, part("image_size"))
+        return cost | {"hardware": str(part("hardware"))}
+
+    def run(self) -> list[tuple[str, Scores]]:
+        """Do what is left to do. Returns each test case's name and scores."""
+        write_json(self.folder / DATALIST, {split: list(map(_entry, cases)) for split, cases in self.splits.items()})
+        if not is_finished(self.folder / "run"):
+            self._train()
+        scores = self.folder / "evaluation" / "scores.json"
+        if not scores.exists():
+            paths = {"dataset_dir": self.folder, "output_dir": scores.parent}
+            workflow(self.folder / "run", "evaluate.json", **paths, **self.machine).run()
+        return list(read_json(scores)["cases"].items())
+
+    def training_seconds(self) -> float:
+        return self._record()["seconds"]
+
+    def _train(self) -> None:
+        record, began = self._record(), time.monotonic()
+
+        def note_time() -> None:
+            write_json(self.folder / TRIAL, record | {"seconds": record["seconds"] + time.monotonic() - began})
+
+        paths = {"dataset_dir": self.folder, "output_dir": self.folder / "run"}
+        if kind_of(self.bundle) == "scan":  # All trials share the data set's slices.
+            paths["cache_dir"] = cache_folder(self.dataset_dir, self.folder / "run")
+        training = workflow(self.bundle, "train.json", **self.machine | self.settings, **paths)
+        training.trainer.add_event_handler(Events.STARTED | Events.EPOCH_COMPLETED, note_time)
+        training.run()
+
+    def _record(self) -> dict[str, Any]:
+        if (self.folder / TRIAL).exists():
+            return read_json(self.folder / TRIAL)
+        return {"settings": self.settings, "data": self._data_digest(), "seconds": 0.0}
+
+    def _data_digest(self) -> str:
+        return digest(
+            [
+                (split, case["name"], case["image"].stat().st_size, case["label"].stat().st_size)
+                for split, cases in self.splits.items()
+                for case in cases
+            ]
+        )
+
+
+def _entry(case: Case) -> dict[str, str]:
+    paths = {key: str(case[key].absolute()) for key in ("image", "label")}
+    return paths | {key: case[key] for key in ("patient", "set") if key in case}
