@@ -1,15 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+NNUNET := build/nnunet
 BUNDLE := $(BIN)/python -m monai.bundle run
 
-.PHONY: install demo test lint
+.PHONY: install demo test lint bench gpu
 
 install: $(INSTALLED)
 
 $(INSTALLED): setup.cfg pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable '.[dev,export,label]'
+	$(BIN)/pip install --quiet --editable '.[dev,download,export,label]'
 	$(BIN)/pip install --quiet --no-deps monailabel==0.8.5
 	touch $@
 
@@ -36,3 +37,16 @@ lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# nnU-Net has requirements of its own, so it gets an environment of its own.
+$(NNUNET)/.installed:
+	$(PYTHON) -m venv $(NNUNET)
+	$(NNUNET)/bin/pip install --quiet nnunetv2
+	touch $@
+
+bench: $(INSTALLED) $(NNUNET)/.installed
+	$(BIN)/python -m benchmarks --nnunet $(NNUNET)/bin/python
+
+gpu: $(INSTALLED)
+	$(BIN)/pytest -q tests/bundles/test_cuda.py
+	$(BIN)/python -m benchmarks gpu --json results/bench-gpu.json
