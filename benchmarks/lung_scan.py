@@ -66,16 +66,14 @@ def stock_steps(keys: list[str], image: Any, size: int) -> stock.Compose:
 
 def _with_stock_monai(run: Any, scan: Path, out: Path) -> Callable[[], None]:
     network = copy.deepcopy(run.evaluator.network).to(memory_format=torch.contiguous_format).eval()
-    size, context = map(run.parser.get_parsed_content, ("image_size", "context_mm"))
+    size = run.parser.get_parsed_content("image_size")
     load, inferer = stock_loading(["image"]), SliceInferer(spatial_dim=2, roi_size=(size, size), sw_batch_size=8)
 
     @torch.no_grad()
     def segment() -> None:
         data = load({"image": scan})
         data = (steps := stock_steps(["image"], data["image"], size))(data)
-        levels = torch.arange(depth := data["image"].shape[-1])
-        seen = torch.cat([data["image"][..., (levels + mm).clamp(0, depth - 1)] for mm in (-context, 0, context)])
-        data["pred"] = inferer(seen[None], network)[0].sigmoid()
+        data["pred"] = inferer(data["image"][None], network)[0].sigmoid()
         # Forward is nearest neighbour, but probabilities go back linearly, as ours do.
         for operation in data["image"].applied_operations:
             if operation["class"] == "SpatialResample":

@@ -207,6 +207,7 @@ def _compare(arguments: argparse.Namespace) -> None:
 
 
 def _label(arguments: argparse.Namespace) -> None:
+    _import_networks()
     from lesionseg.label.server import serve
 
     with contextlib.suppress(KeyboardInterrupt):  # The way to stop it.

@@ -49,7 +49,7 @@ class Trial:
     def cost(self) -> dict[str, Any]:
         """Builds the network, so a mistyped setting shows here, before anything is trained."""
         part = workflow(self.bundle, "train.json", **self.machine | self.settings).parser.get_parsed_content
-        channels = 1 if kind_of(self.bundle) == "scan" and not part("context_mm", default=0) else 3
+        channels = 1 if kind_of(self.bundle) == "scan" else 3
         cost = network_cost(part("network_def"), part("hardware"), channels, part("image_size"))
         return cost | {"hardware": str(part("hardware"))}
 

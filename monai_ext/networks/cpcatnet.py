@@ -41,8 +41,7 @@ class CPCATNet(nn.Module):
         skip_widths: if given, each skip is narrowed to this many channels first, deepest first. Attention on the
             widest map is otherwise half of a light network's time.
         dropout: inside the blocks' MLPs.
-        neighbours: whether the input has three channels: a slice below, the slice to outline and a slice above.
-        colour: whether it is RGB instead.
+        in_channels: 3 makes it a network for colour frames.
     """
 
     def __init__(
@@ -55,8 +54,7 @@ class CPCATNet(nn.Module):
         decoder_widths: Sequence[int] = (256, 128, 64, 16),
         skip_widths: Sequence[int] | None = None,
         dropout: float = 0.5,
-        neighbours: bool = False,
-        colour: bool = False,
+        in_channels: int = 1,
     ) -> None:
         super().__init__()
         settings = {name.lower(): setting for name, setting in VARIANTS.items()}
@@ -67,8 +65,7 @@ class CPCATNet(nn.Module):
         if not timm.is_model(encoder):
             raise ValueError(f"timm has no encoder {encoder!r}; use a name such as resnet50.a1_in1k")
         attention, local = settings[variant.lower()]
-        self.encoder_name, self.transformer_name = encoder, transformer
-        self.neighbours, self.in_channels = neighbours, 3 if neighbours or colour else 1
+        self.encoder_name, self.transformer_name, self.in_channels = encoder, transformer, in_channels
         self.cnn = self._create_cnn(pretrained=False)
         if self.cnn.feature_info.reduction() != [2, 4, 8, 16]:
             raise ValueError(f"the encoder {encoder!r} must have maps at strides 2, 4, 8 and 16, as a ResNet does")
@@ -102,12 +99,6 @@ class CPCATNet(nn.Module):
     def load_pretrained(self) -> None:
         """ImageNet weights for the CNN and, with a `transformer`, for positions, attention, MLPs and their norms."""
         self.cnn.load_state_dict(self._create_cnn(pretrained=True).state_dict())
-        if self.neighbours:
-            # What the first filters knew of brightness goes to the middle slice; of colour, to change along the body.
-            first = next(self.cnn.parameters()).data
-            brightness = first.sum(dim=1, keepdim=True)
-            first -= brightness / 3
-            first[:, 1:2] += brightness
         if self.transformer_name is None:
             return
         vit = pretrained_vit(self.transformer_name)

@@ -58,7 +58,6 @@ class SliceDataset(_Samples):
         preprocessing: from a case's files to its slices; runs once a case.
         transform: the augmentation of one slice.
         tumour_share: if given, the share of samples drawn from slices with tumour.
-        context_mm: if not 0, a slice comes between the two that lie this far below and above it.
     """
 
     def __init__(
@@ -69,10 +68,8 @@ class SliceDataset(_Samples):
         cache_dir: str | Path,
         tumour_share: float | None = None,
         workers: int = 0,
-        context_mm: float = 0,
     ) -> None:
         super().__init__(data, transform)
-        self.context_mm = context_mm
         self.scans = cache_scans(data, preprocessing, Path(str(cache_dir)), workers)
         self.starts = np.cumsum([0, *(len(scan.repeats) for scan in self.scans)])
         self.weights = np.concatenate([scan.repeats for scan in self.scans]).astype(float)
@@ -90,4 +87,4 @@ class SliceDataset(_Samples):
 
     def _read(self, item: int) -> dict[str, Any]:
         scan = int(np.searchsorted(self.starts, item, side="right")) - 1
-        return self.scans[scan].read(item - self.starts[scan], self.context_mm)
+        return self.scans[scan].read(item - self.starts[scan])

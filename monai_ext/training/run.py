@@ -166,8 +166,4 @@ def _metadata(source: dict[str, Any], run: Run) -> dict[str, Any]:
     for tensors in metadata["network_data_format"].values():
         for tensor in tensors.values():
             tensor["spatial_shape"] = [run.settings["image_size"]] * 2
-    if "context_mm" in run.settings:
-        channels = ["below", "image", "above"] if run.settings["context_mm"] else ["image"]
-        image = metadata["network_data_format"]["inputs"]["image"]
-        image |= {"num_channels": len(channels), "channel_def": dict(enumerate(channels))}
     return metadata

@@ -19,7 +19,7 @@ from monai_ext import distributed
 from monai_ext.bundle import describe
 from monai_ext.datalist import Case
 from monai_ext.files import atomic, digest, read_json, stamp, write_json
-from monai_ext.transforms.ct import HU_MEAN_STD, REPEATS, spacing_of, with_neighbours
+from monai_ext.transforms.ct import HU_MEAN_STD, REPEATS, spacing_of
 
 log = logging.getLogger(__name__)
 #: Raise it when the same transforms, with the same settings, come to give other slices.
@@ -36,13 +36,11 @@ class CachedScan:
     hu_mean_std: list[float]
     spacing_mm: list[float]
 
-    def read(self, index: int, context_mm: float = 0) -> dict[str, Any]:
-        records = np.load(self.path, mmap_mode="r")
-        seen = with_neighbours(index, len(records), self.spacing_mm[2], context_mm)
+    def read(self, index: int) -> dict[str, Any]:
+        record = np.load(self.path, mmap_mode="r")[index]
         return {
-            "image": torch.from_numpy(records["image"][seen].astype(np.float32)),
-            "label": torch.from_numpy(records["label"][index].copy())[None],
-            "context_mm": context_mm,
+            "image": torch.from_numpy(record["image"].astype(np.float32))[None],
+            "label": torch.from_numpy(record["label"].copy())[None],
             "hu_mean_std": self.hu_mean_std,
             "spacing_mm": self.spacing_mm,
         }

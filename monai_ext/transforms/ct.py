@@ -35,17 +35,6 @@ def spacing_of(image: MetaTensor) -> np.ndarray:
     return np.linalg.norm(image.affine.numpy()[:3, :3], axis=0).round(5)
 
 
-def with_neighbours(index: Any, count: int, spacing_mm: float, context_mm: float) -> np.ndarray:
-    """The slices, of `count`, that the network sees for each `index`: `context_mm` below it, itself and as far above.
-
-    With no context it is the slice alone. A scan's end slices stand in for those beyond them.
-    """
-    if not isinstance(context_mm, (int, float)) or context_mm < 0:
-        raise InputError(f"context_mm must be a length of 0 or more, not {context_mm!r}")
-    step = max(round(context_mm / spacing_mm), 1)
-    return np.add.outer(index, [-step, 0, step] if context_mm else [0]).clip(0, count - 1)
-
-
 class LoadScand(Transform):
     """Read `image` (a file, a DICOM series or a `Volume`) as HU; `source` keeps the `Volume`, `series` the series.
 

@@ -21,8 +21,7 @@ class RandTumourd(Randomizable, Transform):
     """With probability `prob`, add a tumour to a cached slice that has none, and to its label.
 
     It is lobed, of soft tissue, and sometimes spiculated, hazy or hollow. It fills the lung up to the chest wall or the
-    mediastinum and merges with them, as the real ones that are hardest to outline do. If the slice comes with its
-    neighbours, the tumour reaches into them as far as its size allows.
+    mediastinum and merges with them, as the real ones that are hardest to outline do.
 
     Args:
         diameter_mm: the smallest and the largest; those in between are commoner.
@@ -37,70 +36,34 @@ class RandTumourd(Randomizable, Transform):
         if self.R.rand() >= self.prob or data["label"].any():
             return dict(data)
         (mean, std), spacing = data["hu_mean_std"], np.array(data["spacing_mm"][:2])
-        slices = data["image"].numpy() * std + mean
-        middle = len(slices) // 2
-        lungs = _lungs(slices[middle], spacing)
+        hu = data["image"][0].numpy() * std + mean
+        lungs = _lungs(hu, spacing)
         if not lungs.any():
             return dict(data)
         # One lung cannot hold a tumour much larger than itself.
         radius = min(
             np.interp(self.R.beta(1.3, 2), (0, 1), self.diameter_mm) / 2, 0.33 * np.sqrt(lungs.sum() * spacing.prod())
         )
-        offsets = (np.indices(lungs.shape).T - self._centre(lungs, radius, spacing)).T * spacing[:, None, None]
-        outline, level = self._lobed(offsets, radius, spacing), self.R.normal(28, 14)
-        label = np.zeros(lungs.shape, np.float32)
-        for index, cut in enumerate(self._cuts(radius, len(slices), data.get("context_mm", 0))):
-            if cut < 2:
-                continue
-            if index == middle:
-                tumour = self._grow(slices[index], lungs, outline, offsets, cut, spacing, level)
-                label = ndimage.gaussian_filter(tumour * np.float32(255), 0.5)
-            else:
-                moved = offsets + self.R.normal(0, 0.25 * radius, (2, 1, 1))
-                inside_mm = (outline + cut - radius + self._lobed(moved, cut, spacing)) / 2
-                self._grow(slices[index], _lungs(slices[index], spacing), inside_mm, offsets, cut, spacing, level)
-        return {
-            **data,
-            "image": torch.from_numpy((slices - mean) / std).float(),
-            "label": torch.from_numpy(label)[None],
-        }
-
-    def _cuts(self, radius: float, count: int, context_mm: float) -> np.ndarray:
-        """The tumour's radius on each of `count` slices, `context_mm` apart. Now and then it misses the middle one."""
-        if count == 1:
-            return np.array([radius])
-        if self.R.rand() < 0.08:
-            height = self.R.choice([-1, 1]) * self.R.uniform(1, 1.5)
-        else:
-            height = self.R.uniform(-0.9, 0.9)
-            radius /= np.sqrt(1 - height**2)
-        heights = height + (np.arange(count) - count // 2) * context_mm / (radius * self.R.uniform(0.8, 1.4))
-        return radius * np.sqrt((1 - heights**2).clip(0))
-
-    def _grow(
-        self,
-        hu: np.ndarray,
-        lungs: np.ndarray,
-        inside_mm: np.ndarray,
-        offsets: np.ndarray,
-        radius: float,
-        spacing: np.ndarray,
-        level: float,
-    ) -> np.ndarray:
-        """Paint the tumour into the slice `hu`, and return where it is."""
+        depth = ndimage.distance_transform_edt(lungs, spacing) - ndimage.distance_transform_edt(~lungs, spacing)
+        offsets = (np.indices(hu.shape).T - self._centre(lungs, depth, radius, spacing)).T * spacing[:, None, None]
+        inside_mm = self._lobed(offsets, radius, spacing)
         reach = _connected(lungs & (inside_mm > 0), np.hypot(*offsets))
         if not reach.any():
-            return reach
+            return dict(data)
         # It stays in the lung it started in, takes in the vessels there, and may bite a little into the wall.
         bite = self.R.choice([1.0, 2.0, self.R.uniform(2, 3 + radius / 4)])
         own_lung = _closed(_connected(lungs, np.where(reach, 0, 1)), spacing, self.R.uniform(4, 6 + radius / 2))
         away_mm = ndimage.distance_transform_edt(~own_lung, spacing)
         tumour = (inside_mm > -0.7) & (away_mm <= bite + spacing.max() / 2) & ((hu < _BONE_ABOVE_HU) | own_lung)
-        hu[:] = self._paint(hu, inside_mm, tumour, own_lung, offsets, radius, spacing, level)
-        return tumour
+        grown = self._paint(hu, inside_mm, tumour, own_lung, offsets, radius, spacing)
+        label = ndimage.gaussian_filter(tumour * np.float32(255), 0.5)
+        return {
+            **data,
+            "image": torch.from_numpy((grown - mean) / std).float()[None],
+            "label": torch.from_numpy(label)[None],
+        }
 
-    def _centre(self, lungs: np.ndarray, radius: float, spacing: np.ndarray) -> np.ndarray:
-        depth = ndimage.distance_transform_edt(lungs, spacing)
+    def _centre(self, lungs: np.ndarray, depth: np.ndarray, radius: float, spacing: np.ndarray) -> np.ndarray:
         site = self.R.choice(list(SITES), p=list(SITES.values()))
         places = np.argwhere(lungs)
         wanted = min(radius * (self.R.uniform(1, 2.5) if site == "free" else self.R.uniform(0, 0.8)), depth.max())
@@ -128,9 +91,8 @@ class RandTumourd(Randomizable, Transform):
         offsets: np.ndarray,
         radius: float,
         spacing: np.ndarray,
-        level: float,
     ) -> np.ndarray:
-        tissue = level + self.R.uniform(2, 12) * self._noise(hu.shape, 6 / spacing)
+        tissue = self.R.normal(28, 14) + self.R.uniform(2, 12) * self._noise(hu.shape, 6 / spacing)
         tissue = tissue + self.R.normal(0, self.R.uniform(4, 18), hu.shape)
         # A slice through a tumour's end is only partly filled by it, and its edge is soft.
         solid = np.clip(0.5 + inside_mm / self.R.uniform(1.5, 4 + radius / 8), 0, 1) * (

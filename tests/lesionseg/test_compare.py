@@ -75,9 +75,7 @@ def test_a_study_resumes_and_reports_what_its_runs_scored(polyp_data, tmp_path, 
 def test_folds_score_every_patient_and_segment_takes_their_runs(lung_data, tmp_path):
     data = shutil.copytree(lung_data, tmp_path / "data")
     study = write_study(tmp_path, {"full": {}, "wild": {"learning_rate": 1e30, "clip": None}})
-    failure = refusal(
-        compare, "cpcatnet", study, data, tmp_path / "out", folds=2, settings=TINY_LUNG | {"context_mm": 9}
-    )
+    failure = refusal(compare, "cpcatnet", study, data, tmp_path / "out", folds=2, settings=TINY_LUNG)
     assert failure.startswith("wild: the loss is nan") and "1 of 2 variants failed" in failure
     assert [(row["variant"], row["cases"]) for row in table(tmp_path / "out" / "results.csv")] == [("full", "8")]
     assert list((tmp_path / "out").rglob("*.npy")) == []

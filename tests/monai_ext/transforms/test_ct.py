@@ -148,18 +148,3 @@ def test_synthetic_tumours_are_soft_tissue_in_the_lung_from_small_to_large_and_f
         widths.append(2 * max(side.stop - side.start for side in bounding_box(label)))
     assert min(widths) < 16 and max(widths) > 70
     assert 0.2 < np.mean(attached) < 0.9
-
-
-def test_a_large_synthetic_tumour_reaches_the_neighbouring_slices_and_a_small_one_seldom_both():
-    scan = chest_phantom(3, (200, 160, 1), (2.0, 2.0, 5.0))
-    hu = torch.from_numpy(np.where(scan[1].voxels, -850, scan[0].voxels)[..., 0].clip(-1000, 150)).float()
-    data = {"image": hu.expand(3, -1, -1), "label": torch.zeros(1, *hu.shape), "context_mm": 15}
-    data |= {"hu_mean_std": (0, 1), "spacing_mm": (2, 2, 5)}
-
-    def slices_touched(diameter):
-        grown = [ours.RandTumourd(1, (diameter, diameter)).set_random_state(seed)(data) for seed in range(20)]
-        touched = np.array([(sample["image"] != hu).flatten(1).any(dim=1).tolist() for sample in grown])
-        assert touched[:, 1].tolist() == [bool(sample["label"].any()) for sample in grown]
-        return touched.sum(axis=1).mean()
-
-    assert slices_touched(8) < 1.3 < 2.3 < slices_touched(70)
