@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import statistics
 import time
 
 import torch
@@ -14,7 +13,7 @@ from monai_ext.inference.hardware import Hardware
 
 @torch.no_grad()
 def network_cost(network: torch.nn.Module, hardware: Hardware, channels: int, size: int) -> dict[str, float]:
-    """Parameters, and the multiply-accumulates and median time of one `size` x `size` image."""
+    """Parameters, and the multiply-accumulates and best time of one `size` x `size` image."""
     network, image = hardware.place(network).eval(), torch.zeros(1, channels, size, size)
     with (
         sdpa_kernel(SDPBackend.MATH),
@@ -29,5 +28,5 @@ def network_cost(network: torch.nn.Module, hardware: Hardware, channels: int, si
     return {
         "parameters": sum(parameter.numel() for parameter in network.parameters()),
         "gmacs": counter.get_total_flops() / 2e9,
-        "forward_ms": 1000 * statistics.median(seconds),
+        "forward_ms": 1000 * min(seconds),
     }
