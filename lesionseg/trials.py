@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
 from ignite.engine import Events
 
 from lesionseg.bundles import TRIAL, is_finished, kind_of, workflow
@@ -77,6 +78,7 @@ class Trial:
         if kind_of(self.bundle) == "scan":  # All trials share the data set's slices.
             paths["cache_dir"] = cache_folder(self.dataset_dir, self.folder / "run")
         training = workflow(self.bundle, "train.json", **self.machine | self.settings, **paths)
+        torch.manual_seed(self.settings["seed"])  # Asking for the trainer draws the first weights, ahead of the run.
         training.trainer.add_event_handler(Events.STARTED | Events.EPOCH_COMPLETED, note_time)
         training.run()
 

@@ -22,8 +22,7 @@ def test_a_killed_training_resumes_and_validates_as_one_process_does(polyp_data,
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         while process.poll() is None and not (tmp_path / "run" / "resume" / "checkpoint.pt").exists():
             time.sleep(0.02)
-        for rank in psutil.Process(process.pid).children():
-            rank.kill()
+        psutil.Process(process.pid).children()[0].kill()  # And `torchrun` stops the other.
     done = shell(command)
     assert done.returncode == 0, done.stderr
     assert "resuming after step" in done.stdout

@@ -10,11 +10,11 @@ from lesionseg.bundles import find_bundle, workflow
 from lesionseg.cli import main
 from lesionseg.comparing import compare
 from lesionseg.studies import read_study
-from monai_ext.files import stamp, walk, write_json
+from monai_ext.files import checksum, stamp, walk, write_json
 from monai_ext.io.images import read_mask
 from monai_ext.io.volumes import read_label
 from monai_ext.training import Progress
-from tests.support import TINY_LUNG, TINY_POLYP, load, refusal, table
+from tests.support import TINY_LUNG, TINY_POLYP, load, refusal, run, table
 
 ODD = "=$1 <b>@x</b> $\\bad{$"
 
@@ -46,6 +46,7 @@ def test_a_study_resumes_and_reports_what_its_runs_scored(polyp_data, tmp_path, 
     study = write_study(tmp_path, variants, reference="full", settings=TINY_POLYP | {"epochs": 9})
     command = ["compare", "sdaformer", "--study", str(study), "--dataset_dir", str(polyp_data), "--epochs", "2"]
     command += ["-o", str(out := tmp_path / "$out"), "--seeds", "0", "1", "--set", "learning_rate=0.01"]
+    command += ["--set", "threshold=0.3", "--set", "augment=false"]
     epochs, show = [], Progress._epoch
 
     def stop_in_the_second_run(self, engine):
@@ -59,8 +60,9 @@ def test_a_study_resumes_and_reports_what_its_runs_scored(polyp_data, tmp_path, 
     assert epochs == [1, 2] * 6
     less, full, other = rows = table(out / "results.csv")
     assert [row["variant"] for row in rows] == [f"'{ODD}", "full", "other"]
-    means = [load(out / "full" / f"seed{seed}" / "evaluation" / "scores.json")["mean"]["dice"] for seed in (0, 1)]
-    assert means[0] != means[1] and float(full["dice"]) == pytest.approx(np.mean(means), abs=1e-5)
+    means = [load(out / "full" / f"seed{seed}" / "evaluation" / "scores.json")["mean"] for seed in (0, 1)]
+    assert means[0] != means[1]
+    assert all(float(full[key]) == pytest.approx((means[0][key] + means[1][key]) / 2, abs=1e-5) for key in means[0])
     assert float(less["difference"]) == pytest.approx(float(less["dice"]) - float(full["dice"]), abs=1e-5)
     assert float(less["parameters"]) < float(full["parameters"]) and float(other["training_seconds"]) > 0
     assert load(out / "other" / "seed0" / "run" / "configs" / "metadata.json")["name"] == "SegResNet"
@@ -70,13 +72,18 @@ def test_a_study_resumes_and_reports_what_its_runs_scored(polyp_data, tmp_path, 
     assert main([*command, "--epochs", "3"]) == main([*command, "--folds", "2"]) == 1
     assert main(command) == 0
     assert (len(epochs), stamp(walk(out / "full" / "seed0" / "run"))) == (12, before)
+    alone = TINY_POLYP | {"learning_rate": 0.01, "threshold": 0.3, "augment": False, "seed": 1}
+    run("sdaformer", "train.json", dataset_dir=polyp_data, output_dir=tmp_path / "alone", **alone)
+    assert checksum(tmp_path / "alone/models/model.pt") == checksum(out / "full/seed1/run/models/model.pt")
 
 
 def test_folds_score_every_patient_and_segment_takes_their_runs(lung_data, tmp_path):
     data = shutil.copytree(lung_data, tmp_path / "data")
     study = write_study(tmp_path, {"full": {}, "wild": {"learning_rate": 1e30, "clip": None}})
     failure = refusal(compare, "cpcatnet", study, data, tmp_path / "out", folds=2, settings=TINY_LUNG)
-    assert failure.startswith("wild: the loss is nan") and "1 of 2 variants failed" in failure
+    assert (
+        failure.startswith(("wild: the loss is nan", "wild: the loss is inf")) and "1 of 2 variants failed" in failure
+    )
     assert [(row["variant"], row["cases"]) for row in table(tmp_path / "out" / "results.csv")] == [("full", "8")]
     assert list((tmp_path / "out").rglob("*.npy")) == []
     scan = data / "images" / "case0.nii.gz"
