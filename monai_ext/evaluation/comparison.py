@@ -43,15 +43,6 @@ def interval(values: np.ndarray) -> tuple[float, float] | tuple[None, None]:
     return float(low), float(high)
 
 
-def groups_of(cases: Sequence[str]) -> dict[str, list[str]]:
-    """All the cases, under "", and those of each test set."""
-    groups = {"": list(cases)}
-    for case in cases:
-        if "/" in case:
-            groups.setdefault(case.rpartition("/")[0], []).append(case)
-    return groups
-
-
 def compare_on(cases: Sequence[str], outcomes: Mapping[str, Outcome], reference: str) -> list[dict[str, Any]]:
     """A row a variant. A case's score is its mean over the seeds, so the intervals leave out the seeds' own spread."""
     base, rows = outcomes[reference].table(cases).mean(axis=0), []

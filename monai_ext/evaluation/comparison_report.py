@@ -6,9 +6,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from monai_ext.evaluation.comparison import Outcome, compare_on, groups_of, telling_cases
+from monai_ext.evaluation.comparison import Outcome, compare_on, telling_cases
 from monai_ext.evaluation.previews import PANEL
 from monai_ext.evaluation.report import embedded, write_page
+from monai_ext.evaluation.summary import cases_by_set
 from monai_ext.files import atomic, write_csv
 
 _PER_SET = ("dice", "dice_low", "dice_high", "difference", "difference_low", "difference_high", "dice_seed_sd")
@@ -18,7 +19,8 @@ def write_comparison(
     folder: Path, outcomes: Mapping[str, Outcome], reference: str, **about: Any
 ) -> list[dict[str, Any]]:
     """Returns the rows of `results.csv`. `about` is the rest of what the page's template shows."""
-    groups = groups_of(list(outcomes[reference].previews))
+    tested = list(outcomes[reference].previews)
+    groups = {"": tested} | cases_by_set(tested)
     tables = {name: compare_on(cases, outcomes, reference) for name, cases in groups.items()}
     rows = [
         row | {f"{name}/{key}": table[index][key] for name, table in tables.items() if name for key in _PER_SET}

@@ -2,34 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
 Scores = dict[str, float]
 
 
-def summarise(cases: Mapping[str, Scores]) -> dict[str, Any]:
-    """A case named `SET/NAME` belongs to that test set. Every case counts in every mean."""
-    sets: dict[str, list[Scores]] = {}
-    for name, scores in cases.items():
+def cases_by_set(names: Iterable[str]) -> dict[str, list[str]]:
+    """A case named `SET/NAME` belongs to that test set."""
+    sets: dict[str, list[str]] = {}
+    for name in names:
         if "/" in name:
-            sets.setdefault(name.rpartition("/")[0], []).append(scores)
+            sets.setdefault(name.rpartition("/")[0], []).append(name)
+    return sets
+
+
+def summarise(cases: Mapping[str, Scores]) -> dict[str, Any]:
+    """Every case counts in every mean."""
     return {
         "mean": _mean(list(cases.values())),
-        "sets": {name: _mean(group) for name, group in sets.items()},
+        "sets": {name: _mean([cases[case] for case in group]) for name, group in cases_by_set(cases).items()},
         "cases": dict(cases),
     }
 
 
 def mean_rows(summary: Mapping[str, Any]) -> list[dict[str, Any]]:
     """A table of the means: a row for each test set, then one for all cases."""
-    names = list(summary["cases"])
-    rows = [
-        {"set": name, "cases": sum(case.rpartition("/")[0] == name for case in names), **scores}
-        for name, scores in summary["sets"].items()
-    ]
-    return [*rows, {"set": "all", "cases": len(names), **summary["mean"]}]
+    sets = cases_by_set(summary["cases"])
+    rows = [{"set": name, "cases": len(sets[name]), **scores} for name, scores in summary["sets"].items()]
+    return [*rows, {"set": "all", "cases": len(summary["cases"]), **summary["mean"]}]
 
 
 def as_text(rows: Sequence[Mapping[str, Any]]) -> str:
