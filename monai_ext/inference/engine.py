@@ -18,6 +18,7 @@ from monai_ext.errors import CasesFailed, cause_of, scrub
 from monai_ext.evaluation.metrics import overlap_scores
 from monai_ext.inference.hardware import Hardware
 from monai_ext.inference.lanes import count_lanes, in_lanes
+from monai_ext.transforms.base import like, plain
 
 log = logging.getLogger(__name__)
 
@@ -72,7 +73,7 @@ class CaseEvaluator(SupervisedEvaluator):
     def predict(self, case: Case) -> Case:
         """A preprocessed case, with its mask under `pred`."""
         with self.mode(self.network):
-            logits = self.inferer(case["image"].as_tensor()[None], self.network)[0]
+            logits = self.inferer(like(case["image"], plain(case["image"])[None]), self.network)[0]
         return self.postprocess({**case, "pred": logits})
 
     def segment(self, image: Any) -> Case:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import os
 from typing import TypeVar
+from weakref import WeakKeyDictionary
 
 import torch
 
 from monai_ext.errors import InputError, whole_number
+from monai_ext.inference.graphs import Graphs, Network
 
 Module = TypeVar("Module", bound=torch.nn.Module)
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -57,6 +59,7 @@ class Hardware:
         #: Whether the trainer must scale the loss.
         self.scales_loss = cuda and self.dtype == torch.float16
         self._threads = torch.get_num_threads()
+        self._graphs: WeakKeyDictionary[torch.nn.Module, Graphs] = WeakKeyDictionary()
         if cuda:
             torch.backends.cudnn.allow_tf32 = self.dtype != torch.float32  # Or fp32 would not be exact.
 
@@ -74,7 +77,14 @@ class Hardware:
         return network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, network: torch.nn.Module, images: torch.Tensor) -> torch.Tensor:
-        """float32 logits of a (batch, channels, H, W) batch."""
+        """float32 logits of a (batch, channels, H, W) batch. A GPU replays a network that is `replayable`."""
         images = images.to(self.device, torch.float32, non_blocking=True, memory_format=torch.channels_last)
-        with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):
+        if not (images.is_cuda and getattr(network, "replayable", False)):
+            return self._compute(network, images)
+        if network not in self._graphs:
+            self._graphs.setdefault(network, Graphs(self._compute))
+        return self._graphs[network](network, images)
+
+    def _compute(self, network: Network, images: torch.Tensor) -> torch.Tensor:
+        with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32, cache_enabled=False):
             return network(images).float()

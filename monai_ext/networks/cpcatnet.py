@@ -11,7 +11,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from monai_ext.networks.cpcatnet_blocks import DecoderBlock, TransformerBlock, skip_attention
-from monai_ext.networks.layers import conv_bn_relu, position_grid, resize_like
+from monai_ext.networks.layers import REPLAYABLE_ENCODERS, conv_bn_relu, position_grid, resize_like
 from monai_ext.networks.pretrained import pretrained_vit
 
 #: The paper's ablations: (attention on the skips, whether the transformer blocks have local branches).
@@ -29,7 +29,7 @@ POSITION_GRID = 14
 
 
 class CPCATNet(nn.Module):
-    """Tumour logits (batch, 1, H, W) from z-scored slices (batch, 1, H, W); H and W are multiples of 16.
+    """Tumour logits (batch, 1, H, W) from slices (batch, channels, H, W); H and W are multiples of 16.
 
     Args:
         variant: one of `VARIANTS`, in any letter case.
@@ -41,7 +41,8 @@ class CPCATNet(nn.Module):
         skip_widths: if given, each skip is narrowed to this many channels first, deepest first. Attention on the
             widest map is otherwise half of a light network's time.
         dropout: inside the blocks' MLPs.
-        in_channels: 3 makes it a network for colour frames.
+        in_channels: 3 for colour frames; otherwise the slice to outline, then any planes around it.
+        hounsfield: the slices are in HU, not z-scored. The network then stretches soft tissue over half of its range.
     """
 
     def __init__(
@@ -55,6 +56,7 @@ class CPCATNet(nn.Module):
         skip_widths: Sequence[int] | None = None,
         dropout: float = 0.5,
         in_channels: int = 1,
+        hounsfield: bool = False,
     ) -> None:
         super().__init__()
         settings = {name.lower(): setting for name, setting in VARIANTS.items()}
@@ -66,6 +68,7 @@ class CPCATNet(nn.Module):
             raise ValueError(f"timm has no encoder {encoder!r}; use a name such as resnet50.a1_in1k")
         attention, local = settings[variant.lower()]
         self.encoder_name, self.transformer_name, self.in_channels = encoder, transformer, in_channels
+        self.hounsfield, self.replayable = hounsfield, encoder.startswith(REPLAYABLE_ENCODERS)
         self.cnn = self._create_cnn(pretrained=False)
         if self.cnn.feature_info.reduction() != [2, 4, 8, 16]:
             raise ValueError(f"the encoder {encoder!r} must have maps at strides 2, 4, 8 and 16, as a ResNet does")
@@ -99,6 +102,10 @@ class CPCATNet(nn.Module):
     def load_pretrained(self) -> None:
         """ImageNet weights for the CNN and, with a `transformer`, for positions, attention, MLPs and their norms."""
         self.cnn.load_state_dict(self._create_cnn(pretrained=True).state_dict())
+        if self.hounsfield:  # It starts as a network of the first plane alone, and learns to use the others.
+            first = next(self.cnn.parameters()).data
+            grey = next(timm.create_model(self.encoder_name, pretrained=True, in_chans=1).parameters()).data
+            first.copy_(F.pad(grey, (0, 0, 0, 0, 0, self.in_channels - 1)))
         if self.transformer_name is None:
             return
         vit = pretrained_vit(self.transformer_name)
@@ -120,6 +127,8 @@ class CPCATNet(nn.Module):
     def forward(self, image: torch.Tensor) -> torch.Tensor:
         if image.shape[-2] % 16 != 0 or image.shape[-1] % 16 != 0:
             raise ValueError(f"got {image.shape[-2]} x {image.shape[-1]}; resize or pad both sides to multiples of 16")
+        if self.hounsfield:
+            image = image / 600 + torch.tanh(image / 150) + 0.6
         maps = self.cnn(image)
         x = self.embed(maps[3])
         x = x + F.interpolate(self.position, size=x.shape[-2:], mode="bilinear", align_corners=False)

@@ -6,6 +6,9 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
+#: The timm encoders known to launch the same kernels for every batch, so that a GPU can record and replay them.
+REPLAYABLE_ENCODERS = ("resnet", "pvt_v2", "vit_small_patch14_dinov2", "convnext_")
+
 
 def conv_bn_relu(in_channels: int, out_channels: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:
     return nn.Sequential(

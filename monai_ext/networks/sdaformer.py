@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import nn
 
-from monai_ext.networks.layers import channel_mean_and_max, conv_bn_relu, resize_like
+from monai_ext.networks.layers import REPLAYABLE_ENCODERS, channel_mean_and_max, conv_bn_relu, resize_like
 from monai_ext.networks.sdaformer_encoders import build_encoder
 
 VARIANTS = ("M1", "M2", "M3", "M4")
@@ -93,6 +93,7 @@ class SDAFormer(nn.Module):
             raise ValueError(f"SDAFormer has no variant {variant!r}; choose from {', '.join(VARIANTS)}")
         level = VARIANTS.index(variant.upper())
         self.encoder = build_encoder(encoder)
+        self.replayable = encoder.startswith(REPLAYABLE_ENCODERS)
         self.reductions = nn.ModuleList(conv_bn_relu(channels, width, 1) for channels in self.encoder.channels)
         self.bridges = nn.ModuleList([SpatialBridge(), ChannelBridge(width)][:level])
         self.fusions = nn.ModuleList(Fusion(width) for _ in range(STAGES - 1))

@@ -15,6 +15,7 @@ from monai_ext.errors import InputError
 from monai_ext.training.sampler import Draw
 from monai_ext.training.slice_cache import cache_scans
 from monai_ext.transforms.base import plain
+from monai_ext.transforms.planes import plane_offsets
 
 
 class _Samples(torch.utils.data.Dataset):
@@ -58,6 +59,7 @@ class SliceDataset(_Samples):
         preprocessing: from a case's files to its slices; runs once a case.
         transform: the augmentation of one slice.
         tumour_share: if given, the share of samples drawn from slices with tumour.
+        context_mm: the planes above and below a slice that come with it as further channels.
     """
 
     def __init__(
@@ -68,8 +70,10 @@ class SliceDataset(_Samples):
         cache_dir: str | Path,
         tumour_share: float | None = None,
         workers: int = 0,
+        context_mm: Sequence[float] = (),
     ) -> None:
         super().__init__(data, transform)
+        self.offsets_mm = plane_offsets(context_mm)
         self.scans = cache_scans(data, preprocessing, Path(str(cache_dir)), workers)
         self.starts = np.cumsum([0, *(len(scan.repeats) for scan in self.scans)])
         self.weights = np.concatenate([scan.repeats for scan in self.scans]).astype(float)
@@ -87,4 +91,4 @@ class SliceDataset(_Samples):
 
     def _read(self, item: int) -> dict[str, Any]:
         scan = int(np.searchsorted(self.starts, item, side="right")) - 1
-        return self.scans[scan].read(item - self.starts[scan])
+        return self.scans[scan].read(int(item - self.starts[scan]), self.offsets_mm)

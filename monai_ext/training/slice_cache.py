@@ -6,7 +6,7 @@ import logging
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from monai_ext.bundle import describe
 from monai_ext.datalist import Case
 from monai_ext.files import atomic, digest, read_json, stamp, write_json
 from monai_ext.transforms.ct import HU_MEAN_STD, REPEATS, spacing_of
+from monai_ext.transforms.planes import planes_at
 
 log = logging.getLogger(__name__)
 #: Raise it when the same transforms, with the same settings, come to give other slices.
@@ -36,14 +37,24 @@ class CachedScan:
     hu_mean_std: list[float]
     spacing_mm: list[float]
 
-    def read(self, index: int) -> dict[str, Any]:
-        record = np.load(self.path, mmap_mode="r")[index]
+    def read(self, level: int, offsets_mm: Sequence[float] = (0.0,)) -> dict[str, Any]:
+        """A slice with its planes and label. `scan` has all the slices and labels, and reads only those it is asked."""
+        slices, labels = scan = _mapped(self.path)
         return {
-            "image": torch.from_numpy(record["image"].astype(np.float32))[None],
-            "label": torch.from_numpy(record["label"].copy())[None],
+            "image": planes_at(slices, level + torch.tensor(offsets_mm) / self.spacing_mm[2]),
+            "label": labels[level, None].clone(),
+            "scan": scan,
+            "level": level,
+            "offsets_mm": offsets_mm,
             "hu_mean_std": self.hu_mean_std,
             "spacing_mm": self.spacing_mm,
         }
+
+
+@lru_cache(8)
+def _mapped(path: Path) -> tuple[torch.Tensor, torch.Tensor]:
+    records = np.load(path, mmap_mode="c")
+    return torch.from_numpy(records["image"]), torch.from_numpy(records["label"])
 
 
 def cache_scans(cases: Sequence[Case], preprocessing: Compose, folder: Path, workers: int) -> list[CachedScan]:

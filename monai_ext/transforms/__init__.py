@@ -1,6 +1,13 @@
 """Transforms for the configs. Scans are (1, X, Y, Z) and frames are (3, rows, columns)."""
 
-from monai_ext.transforms.augment import RandColourd, RandPolypCropd, RandPoorViewd, RandScannerd, RandWarpd
+from monai_ext.transforms.augment import (
+    RandColourd,
+    RandPolypCropd,
+    RandPoorViewd,
+    RandScannerd,
+    RandTissued,
+    RandWarpd,
+)
 from monai_ext.transforms.clean import DropSpecksd, SmoothAlongBodyd
 from monai_ext.transforms.ct import (
     AxialSlices,
@@ -18,6 +25,8 @@ from monai_ext.transforms.ct import (
     ZScored,
 )
 from monai_ext.transforms.frames import DropBlankd, LoadFramed, NormalizeFramed, ResizeFrame, ResizeFramed
+from monai_ext.transforms.mimics import RandMimicd
+from monai_ext.transforms.planes import RandResliced
 from monai_ext.transforms.post import Restored, Sigmoidd, Thresholdd
 from monai_ext.transforms.synthetic import RandTumourd
 
@@ -34,9 +43,12 @@ __all__ = [
     "Orient",
     "Orientd",
     "RandColourd",
+    "RandMimicd",
     "RandPolypCropd",
     "RandPoorViewd",
+    "RandResliced",
     "RandScannerd",
+    "RandTissued",
     "RandTumourd",
     "RandWarpd",
     "ResampleIsotropic",

@@ -11,9 +11,11 @@ import torch
 from monai.transforms import Randomizable, Transform
 from torch.nn import functional as F
 
-from monai_ext.transforms.base import like, plain
+from monai_ext.transforms.base import like, plain, smooth_field, white_noise
 
 Window = tuple[slice, slice]
+#: The usual lung box, across and front to back.
+_CHEST_MM = torch.tensor([300.0, 220.0])
 
 
 class RandWarpd(Randomizable, Transform):
@@ -26,6 +28,9 @@ class RandWarpd(Randomizable, Transform):
         shift: largest shift, as a share of the side.
         padding: `zeros` or `border`, for what comes in from outside.
         bend: the typical displacement of a smooth distortion, as a share of the side.
+        ripple: the same for a finer one, which changes the shapes of organs. With it, both vary in strength.
+        least_view_mm: a slice of a scan that was cut out narrower than this is mostly shrunk to its true scale, amid
+            its mirror images.
     """
 
     def __init__(
@@ -37,7 +42,10 @@ class RandWarpd(Randomizable, Transform):
         shift: float,
         padding: str,
         bend: float = 0,
+        ripple: float = 0,
+        least_view_mm: float = 0,
     ) -> None:
+        self.ripple, self.least_view_mm = ripple, least_view_mm
         self.prob, self.dihedral, self.padding = prob, dihedral, padding
         self.degrees, self.zoom, self.shift, self.bend = degrees, zoom, shift, bend
 
@@ -52,12 +60,17 @@ class RandWarpd(Randomizable, Transform):
             scale = math.exp(-self.R.uniform(*np.log(self.zoom)))
             cos, sin = scale * math.cos(angle), scale * math.sin(angle)
             dx, dy = self.R.uniform(-2 * self.shift, 2 * self.shift, 2)
-            matrix = torch.tensor([[[cos, -sin, dx], [sin, cos, dy]]], dtype=torch.float32)
-            grid = F.affine_grid(matrix, [1, *both.shape], align_corners=False)
-            if self.bend:
-                knots = torch.from_numpy(self.R.normal(0, 2 * self.bend, (1, 2, 5, 5))).float()
-                grid += F.interpolate(knots, both.shape[1:], mode="bicubic").permute(0, 2, 3, 1)
-            both = F.grid_sample(both[None], grid, padding_mode=self.padding, align_corners=False)[0]
+            y, x = (torch.arange(1 - side, side, 2) / side for side in both.shape[1:])
+            grid = torch.stack([cos * x + dx - sin * y[:, None], sin * x + dy + cos * y[:, None]])
+            padding, strength = self.padding, self.R.uniform(0.2, 1.3) if self.ripple else 1
+            for amount, count in ((self.bend, 5), (self.ripple, 11)):
+                if amount:
+                    grid += smooth_field(self.R.normal(0, 2 * amount * strength, (2, count, count)), both.shape[1:])
+            if self.least_view_mm:
+                view_mm = torch.tensor(data["spacing_mm"][:2]) * torch.tensor(both.shape[1:])
+                if view_mm.max() < self.least_view_mm and self.R.rand() < 0.8:
+                    grid, padding = grid * (_CHEST_MM / view_mm).flip(0).view(2, 1, 1), "reflection"
+            both = F.grid_sample(both[None], grid.permute(1, 2, 0)[None], padding_mode=padding, align_corners=False)[0]
         return {**data, "image": both[:-1], "label": both[-1:]}
 
 
@@ -102,8 +115,7 @@ class RandPoorViewd(Randomizable, Transform):
             mixing = torch.from_numpy(np.eye(3) + self.R.normal(0, 0.13, (3, 3))).float()
             image = torch.einsum("oc,bchw->bohw", mixing / mixing.sum(dim=1, keepdim=True), image)
         if lit:
-            light = torch.from_numpy(self.R.normal(self.R.uniform(-0.4, 0.6), 0.3, (1, 1, 3, 3))).float()
-            image = image * F.interpolate(light, size, mode="bicubic").exp()
+            image = image * smooth_field(self.R.normal(self.R.uniform(-0.4, 0.6), 0.3, (3, 3)), size).exp()
         return {**data, "image": image[0].clamp(0, 255)}
 
 
@@ -116,9 +128,28 @@ class RandScannerd(Randomizable, Transform):
         return {**data, "image": image * self.R.uniform(0.88, 1.12) + self.R.uniform(-0.2, 0.2) + noise}
 
 
+class RandTissued(Randomizable, Transform):
+    """The same on planes in HU: the lungs' density, the level of soft tissue, contrast agent, sharpness and noise."""
+
+    def __init__(self, low: float, high: float) -> None:
+        self.low, self.high = low, high
+
+    def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
+        hu = plain(data["image"])
+        shift = smooth_field(self.R.normal(self.R.uniform(-15, 15), 7, (4, 4)), hu.shape[1:]) * (hu > -300)
+        shift.add_((hu + 800).abs_().sub_(200).clamp_(max=0), alpha=self.R.uniform(-0.55, 0.35))
+        shift.add_((hu - 55).clamp_(min=0), alpha=self.R.uniform(-0.8, 0.6) * (self.R.rand() < 0.7))
+        hu = _refocus(shift.add_(hu), self.R.uniform(-0.9, 0.8))
+        if self.R.rand() < 0.5:
+            hu.add_(white_noise(self.R, hu.shape), alpha=35 * self.R.rand() ** 2)
+        return {**data, "image": hu.clamp_(self.low, self.high)}
+
+
 def _refocus(image: torch.Tensor, blur: float) -> torch.Tensor:
     """A negative `blur` sharpens."""
-    return torch.lerp(image, F.avg_pool2d(image[None], 3, 1, 1, count_include_pad=False)[0], blur)
+    total = F.pad(image, (1, 1, 1, 1), mode="replicate")
+    total = (total[:, :-2] + total[:, 1:-1]).add_(total[:, 2:])
+    return torch.lerp(image, (total[..., :-2] + total[..., 1:-1]).add_(total[..., 2:]).div_(9), blur)
 
 
 class RandPolypCropd(Randomizable, Transform):

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import torch
 from monai.config import KeysCollection
 from monai.data import MetaTensor
 from monai.transforms import InvertibleTransform, MapTransform
+from torch.nn import functional as F
 
 
 class GridTransform(InvertibleTransform):
@@ -68,3 +70,19 @@ def like(source: torch.Tensor, values: torch.Tensor) -> Any:
 def plain(values: torch.Tensor) -> torch.Tensor:
     """Without metadata, which MONAI would copy at every operation."""
     return values.as_tensor() if isinstance(values, MetaTensor) else values
+
+
+def smooth_field(knots: np.ndarray, shape: Sequence[int]) -> torch.Tensor:
+    """(..., rows, columns) `knots`, enlarged bicubically to `shape`. Two products are ten times as fast as torch's."""
+    down, across = (_bicubic(count, int(side)) for count, side in zip(knots.shape[-2:], shape, strict=True))
+    return down @ torch.from_numpy(knots).float() @ across.T
+
+
+@lru_cache(4096)
+def _bicubic(count: int, side: int) -> torch.Tensor:
+    return F.interpolate(torch.eye(count)[None, None], (side, count), mode="bicubic")[0, 0]
+
+
+def white_noise(random: np.random.RandomState, shape: Sequence[int]) -> torch.Tensor:
+    """Normal and float32, drawn by torch, which is faster at it."""
+    return torch.randn(*shape, generator=torch.Generator().manual_seed(random.randint(2**31)))

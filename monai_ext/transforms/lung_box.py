@@ -13,8 +13,8 @@ AIR_BELOW_HU = -400
 LUNG_ABOVE_HU = -930
 #: A field of view this narrow cannot hold a chest: the scan is already cropped.
 CROPPED_BELOW_MM = 220
-_IN_PLANE = np.zeros((3, 3, 3), bool)
-_IN_PLANE[:, :, 1] = ndimage.generate_binary_structure(2, 1)
+IN_PLANE = np.zeros((3, 3, 3), bool)
+IN_PLANE[:, :, 1] = ndimage.generate_binary_structure(2, 1)
 
 
 def find_lung_box(hu: np.ndarray, spacing: np.ndarray, margin_mm: np.ndarray) -> tuple[slice, ...] | None:
@@ -26,7 +26,7 @@ def find_lung_box(hu: np.ndarray, spacing: np.ndarray, margin_mm: np.ndarray) ->
     cell_mm2 = float(np.prod((spacing * factors)[:2]))
     cropped = (spacing * hu.shape)[:2].max() < CROPPED_BELOW_MM
     air = coarse < AIR_BELOW_HU
-    core = ndimage.binary_erosion(air, _IN_PLANE)
+    core = ndimage.binary_erosion(air, IN_PLANE)
     lung_like = core & (coarse > LUNG_ABOVE_HU)
     # The opening drops the table's shell, blankets and wires.
     body = _flanked(_heaviest(ndimage.binary_opening(~air, np.ones((3, 3, 1), bool)), 1, share=0.3))
@@ -70,7 +70,7 @@ def _flanked(body: np.ndarray) -> np.ndarray:
 
 def _air_in_body(air: np.ndarray, core: np.ndarray, lung_like: np.ndarray, body: np.ndarray) -> np.ndarray:
     """Each slice's pockets of air that lie within the body. One that reaches the image's edge must look like lung."""
-    pockets, count = ndimage.label(air, _IN_PLANE)
+    pockets, count = ndimage.label(air, IN_PLANE)
 
     def cells(where: np.ndarray) -> np.ndarray:
         return np.bincount(pockets[where], minlength=count + 1)

@@ -1,4 +1,4 @@
-"""Synthetic tumours, grown into the lungs of a training slice."""
+"""Synthetic tumours, grown into the lungs of a training sample."""
 
 from __future__ import annotations
 
@@ -10,18 +10,24 @@ import torch
 from monai.transforms import Randomizable, Transform
 from scipy import ndimage
 
-from monai_ext.transforms.lung_box import AIR_BELOW_HU, LUNG_ABOVE_HU
+from monai_ext.transforms.canvas import COARSE, Canvas, Patch, grown, ramp
+from monai_ext.transforms.lung_box import AIR_BELOW_HU
 
 #: Where a tumour starts, and how often: in open lung, against any edge of the lung, or against its inner edge.
-SITES = {"free": 0.3, "wall": 0.4, "hilum": 0.3}
-_BONE_ABOVE_HU = 140
+SITES = {"free": 0.25, "wall": 0.35, "hilum": 0.4}
+#: Bone, and vessels that hold contrast.
+_BRIGHT_ABOVE_HU = 130
+#: A thinner sliver of lung, once filled, would look like the edge of the liver or the spleen.
+_THINNEST_LUNG_MM = 22
+#: Doctors draw a little outside what they see.
+_MARGIN_MM = 1.2
 
 
 class RandTumourd(Randomizable, Transform):
-    """With probability `prob`, add a tumour to a cached slice that has none, and to its label.
+    """With probability `prob`, add a tumour to a cached slice that has none, to its other planes, and to its label.
 
-    It is lobed, of soft tissue, and sometimes spiculated, hazy or hollow. It fills the lung up to the chest wall or the
-    mediastinum and merges with them, as the real ones that are hardest to outline do.
+    It is a lobed solid of soft tissue, sometimes spiculated, hazy or hollow, which the slice cuts at any height. It
+    fills the lung up to the chest wall or the mediastinum and merges with them, as the hardest real ones do.
 
     Args:
         diameter_mm: the smallest and the largest; those in between are commoner.
@@ -35,107 +41,81 @@ class RandTumourd(Randomizable, Transform):
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
         if self.R.rand() >= self.prob or data["label"].any():
             return dict(data)
-        (mean, std), spacing = data["hu_mean_std"], np.array(data["spacing_mm"][:2])
-        hu = data["image"][0].numpy() * std + mean
-        lungs = _lungs(hu, spacing)
-        if not lungs.any():
+        canvas = Canvas(data, self.R)
+        spacing, pockets = canvas.spacing * COARSE, canvas.pockets[0]
+        if not pockets.any():
             return dict(data)
-        # One lung cannot hold a tumour much larger than itself.
-        radius = min(
-            np.interp(self.R.beta(1.3, 2), (0, 1), self.diameter_mm) / 2, 0.33 * np.sqrt(lungs.sum() * spacing.prod())
-        )
-        depth = ndimage.distance_transform_edt(lungs, spacing) - ndimage.distance_transform_edt(~lungs, spacing)
-        offsets = (np.indices(hu.shape).T - self._centre(lungs, depth, radius, spacing)).T * spacing[:, None, None]
-        inside_mm = self._lobed(offsets, radius, spacing)
-        reach = _connected(lungs & (inside_mm > 0), np.hypot(*offsets))
-        if not reach.any():
+        lung = pockets == self.R.choice(pockets[pockets > 0])
+        depth_mm = ndimage.distance_transform_edt(ndimage.binary_fill_holes(lung), spacing) * lung
+        if depth_mm.max() < _THINNEST_LUNG_MM / 2:
             return dict(data)
-        # It stays in the lung it started in, takes in the vessels there, and may bite a little into the wall.
-        bite = self.R.choice([1.0, 2.0, self.R.uniform(2, 3 + radius / 4)])
-        own_lung = _closed(_connected(lungs, np.where(reach, 0, 1)), spacing, self.R.uniform(4, 6 + radius / 2))
-        away_mm = ndimage.distance_transform_edt(~own_lung, spacing)
-        tumour = (inside_mm > -0.7) & (away_mm <= bite + spacing.max() / 2) & ((hu < _BONE_ABOVE_HU) | own_lung)
-        grown = self._paint(hu, inside_mm, tumour, own_lung, offsets, radius, spacing)
-        label = ndimage.gaussian_filter(tumour * np.float32(255), 0.5)
-        return {
-            **data,
-            "image": torch.from_numpy((grown - mean) / std).float()[None],
-            "label": torch.from_numpy(label)[None],
-        }
-
-    def _centre(self, lungs: np.ndarray, depth: np.ndarray, radius: float, spacing: np.ndarray) -> np.ndarray:
         site = self.R.choice(list(SITES), p=list(SITES.values()))
-        places = np.argwhere(lungs)
+        radius = float(np.interp(self.R.beta(1.3, 1.9), (0, 1), self.diameter_mm)) / 2
+        # A speck in the hilum would look like a vessel, and a lung cannot hold much more than itself.
+        radius = min(max(radius, 11 * (site == "hilum")), 1.25 * float(depth_mm.max()))
+        height = radius * self.R.triangular(-1.4, 0, 1.4)
+        patch = canvas.around(self._centre(site, depth_mm, radius, spacing), height, 1.6 * radius + 15)
+        inside_mm = self._lobed(patch, radius)
+        room = self._room(patch, radius, site)
+        self._surround(patch, inside_mm, radius)
+        self._fill(patch, inside_mm, room, radius)
+        label = np.zeros(canvas.hu.shape[1:], np.float32)
+        label[patch.box] = 255 * ramp(inside_mm[0] + min(_MARGIN_MM, radius / 5), 1.5) * room[0]
+        return {**data, "image": canvas.image(), "label": torch.from_numpy(label)[None]}
+
+    def _centre(self, site: str, depth_mm: np.ndarray, radius: float, spacing: np.ndarray) -> np.ndarray:
+        places, depth = np.argwhere(depth_mm), depth_mm[depth_mm > 0]
         wanted = min(radius * (self.R.uniform(1, 2.5) if site == "free" else self.R.uniform(0, 0.8)), depth.max())
-        weights = np.exp(-(((depth[lungs] - wanted) / (2 * spacing.max())) ** 2))
+        weights = np.exp(-(((depth - wanted) / (1.5 * spacing.max())) ** 2))
         if site == "hilum":
-            weights *= np.exp(-((((places - np.array(lungs.shape) / 2) * spacing / (45, 35)) ** 2).sum(axis=1)) / 2)
+            weights *= np.exp(-((((places - np.array(depth_mm.shape) / 2) * spacing / (45, 35)) ** 2).sum(axis=1)) / 2)
         weights += 1e-12
         return places[self.R.choice(len(places), p=weights / weights.sum())]
 
-    def _lobed(self, offsets: np.ndarray, radius: float, spacing: np.ndarray) -> np.ndarray:
-        """Roughly the distance in mm inside the tumour's edge: an ellipse, pushed about at two scales."""
-        angle, stretch = self.R.uniform(0, np.pi), self.R.uniform(1, 1.35)
-        along = offsets[0] * np.cos(angle) + offsets[1] * np.sin(angle)
-        across = offsets[1] * np.cos(angle) - offsets[0] * np.sin(angle)
-        lobes = self.R.uniform(0.05, 0.25) * radius * self._noise(along.shape, 0.4 * radius / spacing)
-        bumps = self.R.uniform(0, min(2, radius / 6)) * self._noise(along.shape, 2.5 / spacing)
-        return radius - np.hypot(along / stretch, across * stretch) + lobes + bumps
+    def _lobed(self, patch: Patch, radius: float) -> np.ndarray:
+        """Roughly the distance in mm inside the tumour's edge: an ellipsoid, pushed about at two scales."""
+        angle, stretch = self.R.uniform(0, 2 * np.pi), self.R.uniform(1, 1.35)
+        cos, sin = float(np.cos(angle)), float(np.sin(angle))
+        along, across = patch.x * cos + patch.y * sin, patch.y * cos - patch.x * sin
+        leaning = along + self.R.uniform(-0.4, 0.4) * patch.z
+        inside = radius - np.sqrt((leaning / stretch) ** 2 + (across * stretch) ** 2 + patch.z**2)
+        inside += self.R.uniform(0.04, 0.24) * radius * patch.noise(0.4 * radius)
+        inside += self.R.uniform(0, min(3, radius / 6)) * patch.noise(self.R.uniform(2, 5))
+        if self.R.rand() < 0.25:  # It stops at a fissure.
+            fissure = across + self.R.uniform(-1, 1) * patch.z + self.R.uniform(0.3, 0.8) * radius
+            inside = np.minimum(inside, fissure)
+        return inside
 
-    def _paint(
-        self,
-        hu: np.ndarray,
-        inside_mm: np.ndarray,
-        tumour: np.ndarray,
-        lung: np.ndarray,
-        offsets: np.ndarray,
-        radius: float,
-        spacing: np.ndarray,
-    ) -> np.ndarray:
-        tissue = self.R.normal(28, 14) + self.R.uniform(2, 12) * self._noise(hu.shape, 6 / spacing)
-        tissue = tissue + self.R.normal(0, self.R.uniform(4, 18), hu.shape)
-        # A slice through a tumour's end is only partly filled by it, and its edge is soft.
-        solid = np.clip(0.5 + inside_mm / self.R.uniform(1.5, 4 + radius / 8), 0, 1) * (
-            self.R.uniform(0.6, 1) if radius < 9 else 1
-        )
-        if self.R.rand() < 0.15 and radius > 12:
-            hollow = (self._noise(hu.shape, self.R.uniform(0.1, 0.3) * radius / spacing) > 1.1) & (inside_mm > 4)
-            tissue = np.where(hollow, -900, tissue)
-        around = np.zeros_like(solid)
-        if self.R.rand() < 0.5:
-            spokes = ndimage.gaussian_filter1d(self.R.rand(180) ** 8, 0.7, mode="wrap")
-            spoke = spokes[(np.arctan2(*offsets) / (2 * np.pi) * 180).astype(int)]
-            around += spoke * np.exp(np.minimum(inside_mm, 0) / self.R.uniform(3, 9))
-        if self.R.rand() < 0.5:
-            haze = np.exp(np.minimum(inside_mm, 0) / self.R.uniform(3, 12))
-            around += self.R.uniform(0.1, 0.4) * haze * (1 + 0.5 * self._noise(hu.shape, 2 / spacing)).clip(0)
-        hazy = hu + (np.maximum(tissue, hu) - hu) * around.clip(0, 0.8) * lung
-        share = solid * ndimage.gaussian_filter((tumour | lung).astype(np.float32), 0.4)
-        return hazy + (tissue - hazy) * np.where(lung, solid, share)
+    def _room(self, patch: Patch, radius: float, site: str) -> np.ndarray:
+        """Where it can grow, 0 to 1: its own lung with the vessels there, and some way into what borders it."""
+        invades = radius > 10 and self.R.rand() < {"free": 0, "wall": 0.15, "hilum": 0.5}[site]
+        share = patch.lung_share(self.R.uniform(12, 14 + radius / 2) if invades else self.R.uniform(8, 16))
+        least = self.R.uniform(0.06, 0.3) if invades else self.R.uniform(0.33, 0.5)
+        room = np.maximum(ramp(share - least, 0.08), grown(patch.lung))
+        bright, other_air = (patch.hu > _BRIGHT_ABOVE_HU) & (share < 0.45), (patch.hu < AIR_BELOW_HU) & (share < 0.4)
+        return room * ~(bright | other_air & ~patch.lung)
 
-    def _noise(self, shape: tuple[int, ...], scale_px: np.ndarray) -> np.ndarray:
-        """Smooth, with a deviation near 1 and features about `scale_px` wide."""
-        coarse = self.R.normal(size=np.ceil(shape / np.maximum(2 * scale_px, 1)).astype(int) + 2)
-        return torch.nn.functional.interpolate(torch.from_numpy(coarse)[None, None], shape, mode="bicubic")[
-            0, 0
-        ].numpy()
+    def _surround(self, patch: Patch, inside_mm: np.ndarray, radius: float) -> None:
+        """Spicules and haze, which are not labelled."""
+        outside, around = np.maximum(-inside_mm, 0), np.zeros_like(inside_mm)
+        if self.R.rand() < 0.55:
+            spokes = ndimage.gaussian_filter1d(self.R.rand(len(outside), 120).astype(np.float32) ** 8, 0.6, mode="wrap")
+            spoke = spokes[:, (np.arctan2(patch.x, patch.y) / (2 * np.pi) * 120).astype(int)]
+            around += 1.5 * spoke * np.exp(-outside / self.R.uniform(2, 4 + radius / 5))
+        if self.R.rand() < 0.55:
+            patchy = (1 + 0.7 * patch.noise(2) + 0.8 * patch.noise(0.6 * radius)).clip(0)
+            around += self.R.uniform(0.1, 0.45) * patchy * np.exp(-outside / self.R.uniform(2, 4 + radius / 4))
+        patch.paint(20, around.clip(0, 0.8) * patch.lung)
 
-
-def _lungs(hu: np.ndarray, spacing: np.ndarray) -> np.ndarray:
-    """Large pockets of air that hold some tissue, which leaves out the windpipe and the air around the body."""
-    pockets, count = ndimage.label(hu < AIR_BELOW_HU)
-    numbers = np.arange(1, count + 1)
-    large = numbers[np.bincount(pockets.ravel(), minlength=count + 1)[1:] * spacing.prod() > 900]
-    corners = pockets[:: hu.shape[0] - 1, :: hu.shape[1] - 1]
-    return np.isin(pockets, [n for n in large if np.median(hu[pockets == n]) > LUNG_ABOVE_HU + 80 * (n in corners)])
-
-
-def _connected(mask: np.ndarray, cost: np.ndarray) -> np.ndarray:
-    """The part of `mask` that holds its cheapest pixel."""
-    labels, _ = ndimage.label(mask)
-    return mask & (labels == labels.flat[np.where(mask, cost, np.inf).argmin()])
-
-
-def _closed(mask: np.ndarray, spacing: np.ndarray, radius_mm: float) -> np.ndarray:
-    near = ndimage.distance_transform_edt(~mask, spacing) <= radius_mm
-    return mask | (ndimage.distance_transform_edt(near, spacing) > radius_mm)
+    def _fill(self, patch: Patch, inside_mm: np.ndarray, room: np.ndarray, radius: float) -> None:
+        tissue = patch.tissue(self.R.normal(35, 15))
+        # Brighter tissue that it takes in may still show through.
+        tissue += self.R.rand() ** 2 * (patch.hu - tissue).clip(0)
+        if radius > 7 and self.R.rand() < 0.25:
+            wall, pores = self.R.uniform(3, max(radius / 2, 4)), patch.noise(self.R.uniform(1.5, 2 + radius / 4))
+            hollow = np.minimum(inside_mm - wall, 3 * (pores - self.R.uniform(-1 if radius < 18 else 0.6, 1.8)))
+            tissue += (self.R.uniform(-950, -600) - tissue) * ramp(hollow, 2) * patch.lung
+        # A slice through a tumour's end is only partly filled by it, and breathing blurs that edge most.
+        edge_mm = self.R.uniform(1.5, 4) + self.R.uniform(0, 5) * np.minimum(np.abs(patch.z) / radius, 1) ** 2
+        density = self.R.uniform(0.65, 1) if radius < 9 else 1
+        patch.paint(tissue, ramp(inside_mm, np.minimum(edge_mm, radius)) * room * density)

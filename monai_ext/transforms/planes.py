@@ -1,0 +1,64 @@
+"""What the network sees of a scan at once: a slice, then planes at set distances above and below it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from monai.transforms import Randomizable, Transform
+
+from monai_ext.errors import InputError
+from monai_ext.transforms.base import smooth_field
+
+
+def plane_offsets(context_mm: Sequence[float]) -> tuple[float, ...]:
+    """Each channel's distance above the slice to outline, which comes first."""
+    if not isinstance(context_mm, (list, tuple)) or not all(isinstance(mm, (int, float)) for mm in context_mm):
+        raise InputError(f"context_mm must be a list of distances such as [-8,8], not {context_mm!r}")
+    return (0.0, *map(float, context_mm))
+
+
+def planes_at(slices: torch.Tensor, levels: torch.Tensor) -> torch.Tensor:
+    """(Z, X, Y) `slices`, interpolated at `levels` of any shape. Past either end the last slice repeats."""
+    levels = levels.clamp(0, len(slices) - 1)
+    below, above = (slices[whole.long()].float() for whole in (levels.floor(), levels.ceil()))
+    return below.lerp_(above, levels.frac()[..., None, None])
+
+
+class RandResliced(Randomizable, Transform):
+    """With probability `prob`, cut a training sample out of its scan again, along a tilted and wavy surface.
+
+    That gives cross-sections which no slice of a small cohort has: a higher diaphragm, a heart beside another hilum.
+
+    Args:
+        degrees: the largest tilt about either axis.
+        wave_mm: the typical height of the waves.
+        stretch: the most by which the body is lengthened or shortened.
+    """
+
+    def __init__(self, prob: float, degrees: float = 12, wave_mm: float = 8, stretch: float = 1.3) -> None:
+        self.prob, self.degrees, self.wave_mm, self.stretch = prob, degrees, wave_mm, stretch
+
+    def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
+        if not self.prob or self.R.rand() >= self.prob:
+            return dict(data)
+        slices, labels = data["scan"]
+        shape, spacing = slices.shape[1:], data["spacing_mm"]
+        knots = self.R.normal(0, self.wave_mm * self.R.uniform(0.3, 1.3), (6, 5))
+        for axis, across in enumerate(np.meshgrid(np.linspace(-0.5, 0.5, 6), np.linspace(-0.5, 0.5, 5), indexing="ij")):
+            knots += across * shape[axis] * spacing[axis] * np.tan(np.radians(self.R.uniform(-1, 1) * self.degrees))
+        lift_mm = smooth_field(knots[None], shape)
+        if (tumour := data["label"] > 127).any():  # The surface still goes through the tumour that it was drawn for.
+            lift_mm -= lift_mm[tumour].mean()
+        offsets_mm = torch.tensor(data["offsets_mm"]).view(-1, 1, 1) * self.stretch ** self.R.uniform(-1, 1)
+        levels = ((lift_mm + offsets_mm) / spacing[2] + data["level"]).clamp_(0, len(slices) - 1)
+        below = levels[:1].long()
+        above = (below + 1).clamp_(max=len(slices) - 1)
+        # Mostly one slice or the other: blending them everywhere would blur what is sharp in a real slice.
+        share = (levels[:1].frac() * 2.5 - 0.75).clamp_(0, 1)
+        image, label = (
+            part.gather(0, below).float().lerp_(part.gather(0, above).float(), share) for part in (slices, labels)
+        )
+        return {**data, "image": torch.cat([image, slices.gather(0, levels[1:].round_().long())]), "label": label}
