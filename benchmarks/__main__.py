@@ -11,6 +11,7 @@ import argparse
 import os
 import tempfile
 from collections.abc import Callable, Iterable
+from itertools import chain
 from pathlib import Path
 
 import torch
@@ -29,7 +30,7 @@ def main() -> None:
         "frames": polyp_frames.against_plain_loop,
         "commands": commands.each_command,
         "scale": commands.at_ten_times,
-        "gpu": lambda inputs: gpu.against_eager(),
+        "gpu": lambda inputs: chain(gpu.against_eager(), polyp_frames.against_plain_loop(inputs, "cuda", 48)),
     }
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(parts)} (default: all)")

@@ -25,7 +25,7 @@ def against_stock(inputs: Inputs) -> list[Row]:
     part, keys = run.parser.get_parsed_content, ["image", "label"]
     network = copy.deepcopy(part("network")).to(memory_format=torch.contiguous_format)
     scan = stock_loading(keys)(inputs.cases[0])
-    scan = stock_steps(keys, scan["image"], part("image_size"))(scan)
+    scan = stock_steps(keys, scan["image"], part)(scan)
     slices = [{key: scan[key].as_tensor()[..., z].clone() for key in keys} for z in range(scan["image"].shape[-1])]
     loader = DataLoader(Dataset(slices), batch_size=part("batch_size"), shuffle=True)
     stock = SupervisedTrainer(

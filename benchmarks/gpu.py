@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -35,7 +34,7 @@ def _compare(run: Any, channels: int, loss: torch.nn.Module, steps: int) -> Iter
     sides = [(partial(hardware.forward, network), part("optimizer")), (plain, torch.optim.Adam(plain.parameters()))]
 
     def repeat(forward: Forward, optimizer: torch.optim.Optimizer, images: torch.Tensor) -> None:
-        with _cudnn(tuned=forward is not plain and network.training), torch.set_grad_enabled(network.training):
+        with torch.set_grad_enabled(network.training):
             for _ in range(steps):
                 logits = forward(images)
                 if network.training:
@@ -50,16 +49,6 @@ def _compare(run: Any, channels: int, loss: torch.nn.Module, steps: int) -> Iter
             module.train(job == "training")
         images = torch.randn(count, channels, size, size, device=hardware.device)
         calls = [partial(repeat, *side, images) for side in sides]
-        in_turn(calls, repeats=1)  # To warm up.
+        in_turn(calls, repeats=1)  # To warm up, and to record our side.
         name = f"{type(network).__name__} {job}, {steps} batches of {count}"
         yield pair(name, "fp32 eager", *in_turn(calls, repeats=3), hardware=str(hardware))
-
-
-@contextmanager
-def _cudnn(tuned: bool) -> Iterator[None]:
-    """The trainer lets cuDNN search for its fastest kernels; PyTorch by default does not."""
-    before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, tuned
-    try:
-        yield
-    finally:
-        torch.backends.cudnn.benchmark = before

@@ -28,23 +28,30 @@ def main() -> None:
     parser.add_argument("out", type=Path)
     parser.add_argument("--whole", type=Path, required=True, help="a prepared data set of whole scans")
     parser.add_argument("--extra", type=Path, help="a prepared data set that is only trained on")
-    parser.add_argument("--preset", default="starter")
+    parser.add_argument("--preset", default="starter_long")
+    parser.add_argument("--workers", type=int, metavar="N", help="processes that prepare samples")
+    parser.add_argument(
+        "--only", metavar="FOLD", help="train just this patient's fold, or `all`, to run several at once"
+    )
     arguments = parser.parse_args()
     logging.basicConfig(format="%(message)s")
     logging.getLogger("monai_ext").setLevel(logging.INFO)
     whole = patients(arguments.whole)
     everyone = whole | (patients(arguments.extra) if arguments.extra else {})
     scores: dict[str, dict[str, float]] = {}
-    for left_out in (*sorted(whole), "all"):
+    for left_out in [arguments.only] if arguments.only else [*sorted(whole), "all"]:
         fold = arguments.out / left_out
         training = [entry for name, entry in sorted(everyone.items()) if name != left_out]
         write_json(fold / DATALIST, {"training": training, "test": [whole[left_out]] if left_out in whole else []})
         if not (fold / "run" / "docs").exists():
             settings = {"preset": arguments.preset, "dataset_dir": fold, "cache_dir": arguments.out / "cache"}
+            settings["workers"] = "auto" if arguments.workers is None else arguments.workers
             workflow(find_bundle("cpcatnet"), "train.json", output_dir=fold / "run", **settings).run()
-        if left_out in whole:
+        if left_out in whole and not arguments.only:
             workflow(fold / "run", "evaluate.json", output_dir=fold / "evaluation").run()
             scores |= read_json(fold / "evaluation" / "scores.json")["cases"]
+    if arguments.only:
+        return
     write_json(arguments.out / "scores.json", summary := summarise(scores))
     print(as_text([{"patient": name, **row} for name, row in (scores | {"mean": summary["mean"]}).items()]))
 

@@ -50,15 +50,17 @@ def stock_loading(keys: list[str]) -> stock.Compose:
     )
 
 
-def stock_steps(keys: list[str], image: Any, size: int) -> stock.Compose:
-    """The paper's preprocessing of a loaded `image`. MONAI cannot find lungs, so the box is ours."""
+def stock_steps(keys: list[str], image: Any, setting: Callable[[str], Any]) -> stock.Compose:
+    """A preset's preprocessing of a loaded `image`. MONAI cannot find lungs, so the box is ours."""
+    size, window = setting("image_size"), setting("window_hu")
+    # Not NormalizeIntensityd, which Invertd would undo on the probabilities.
+    z_score = stock.Lambdad("image", lambda image: (image - image.mean()) / image.std(), track_meta=False)
     return stock.Compose(
         [
             stock.SpatialCropd(keys, roi_slices=CropLungs().find(image)),
             stock.Spacingd(keys, (1, 1, 1), mode="nearest"),
-            stock.ScaleIntensityRanged("image", -1000, 150, 0, 1, clip=True),
-            # Not NormalizeIntensityd, which Invertd would undo on the probabilities.
-            stock.Lambdad("image", lambda image: (image - image.mean()) / image.std(), track_meta=False),
+            stock.ScaleIntensityRanged("image", *window, *window, clip=True),
+            *([] if setting("hounsfield") else [z_score]),
             stock.Resized(keys, (size, size, -1), mode="trilinear"),
         ]
     )
@@ -66,14 +68,17 @@ def stock_steps(keys: list[str], image: Any, size: int) -> stock.Compose:
 
 def _with_stock_monai(run: Any, scan: Path, out: Path) -> Callable[[], None]:
     network = copy.deepcopy(run.evaluator.network).to(memory_format=torch.contiguous_format).eval()
-    size = run.parser.get_parsed_content("image_size")
+    setting = run.parser.get_parsed_content
+    size, offsets_mm = setting("image_size"), (0, *setting("context_mm"))
     load, inferer = stock_loading(["image"]), SliceInferer(spatial_dim=2, roi_size=(size, size), sw_batch_size=8)
 
     @torch.no_grad()
     def segment() -> None:
         data = load({"image": scan})
-        data = (steps := stock_steps(["image"], data["image"], size))(data)
-        data["pred"] = inferer(data["image"][None], network)[0].sigmoid()
+        data = (steps := stock_steps(["image"], data["image"], setting))(data)
+        levels = torch.arange(depth := data["image"].shape[-1])
+        planes = torch.cat([data["image"][..., (levels + mm).clamp(0, depth - 1)] for mm in offsets_mm])
+        data["pred"] = inferer(planes[None], network)[0].sigmoid()
         # Forward is nearest neighbour, but probabilities go back linearly, as ours do.
         for operation in data["image"].applied_operations:
             if operation["class"] == "SpatialResample":

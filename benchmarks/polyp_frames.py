@@ -22,18 +22,16 @@ from monai_ext.files import walk
 from monai_ext.io.images import read_mask
 from monai_ext.transforms.frames import IMAGENET_MEAN, IMAGENET_STD
 
-FRAMES = 12
+
+def against_plain_loop(inputs: Inputs, device: str = "cpu", count: int = 12) -> list[Row]:
+    return [_compare(inputs, device, count, size) for size in ((384, 288), (1920, 1080))]
 
 
-def against_plain_loop(inputs: Inputs) -> list[Row]:
-    return [_compare(inputs, size) for size in ((384, 288), (1920, 1080))]
-
-
-def _compare(inputs: Inputs, size: tuple[int, int]) -> Row:
-    frames, out = inputs.frames(FRAMES, size), inputs.folder / f"masks{size[0]}"
-    run = workflow(find_bundle("sdaformer"), "inference.json", dataset_dir=frames, output_dir=out, device="cpu")
+def _compare(inputs: Inputs, device: str, count: int, size: tuple[int, int]) -> Row:
+    frames, out = inputs.frames(count, size), inputs.folder / f"masks-{device}-{size[0]}"
+    run = workflow(find_bundle("sdaformer"), "inference.json", dataset_dir=frames, output_dir=out, device=device)
     network = copy.deepcopy(run.evaluator.network).to(memory_format=torch.contiguous_format).eval()
-    (plain := out.with_name(f"plain{size[0]}")).mkdir()
+    (plain := out.with_name(f"plain-{out.name}")).mkdir()
 
     def ours() -> None:
         shutil.rmtree(out, ignore_errors=True)
@@ -43,14 +41,17 @@ def _compare(inputs: Inputs, size: tuple[int, int]) -> Row:
     seconds = in_turn([ours, lambda: _plain_loop(network, side, frames, plain)], repeats=3)
     masks = [np.stack([read_mask(out / mask.stem / "mask.png"), read_mask(mask)]) for mask in walk(plain)]
     agreement = overlap_scores(*np.stack(masks, axis=1))["dice"]
-    return pair(f"{FRAMES} frames of {size[0]} x {size[1]}", "a plain loop, fp32", *seconds, masks_dice=agreement)
+    return pair(
+        f"{count} frames of {size[0]} x {size[1]} on {device}", "a plain loop, fp32", *seconds, masks_dice=agreement
+    )
 
 
 @torch.no_grad()
 def _plain_loop(network: torch.nn.Module, side: int, frames: Path, out: Path) -> None:
+    device = next(network.parameters()).device
     for path in walk(frames):
         image = Image.open(path).convert("RGB")
         pixels = torch.from_numpy(np.array(image.resize((side, side), Image.Resampling.BILINEAR))).permute(2, 0, 1)
-        logits = network(((pixels - IMAGENET_MEAN) / IMAGENET_STD)[None].contiguous())
+        logits = network(((pixels - IMAGENET_MEAN) / IMAGENET_STD)[None].contiguous().to(device))
         mask = F.interpolate(logits, image.size[::-1], mode="bilinear")[0, 0].sigmoid() > 0.5
-        Image.fromarray(mask.numpy().astype(np.uint8) * 255).save(out / f"{path.stem}.png")
+        Image.fromarray(mask.cpu().numpy().astype(np.uint8) * 255).save(out / f"{path.stem}.png")

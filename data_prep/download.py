@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from monai_ext.errors import InputError, whole_number
-from monai_ext.files import safe_name, walk
+from monai_ext.files import safe_name, staged, walk
 
 log = logging.getLogger(__name__)
 COLLECTION = "nsclc_radiomics"
@@ -68,10 +68,7 @@ def download_lung1(folder: Path, patients: int | None = None, agree: Callable[[]
 
 
 def _fetch_patient(client: Any, series: Any, target: Path) -> None:
-    staging = target.with_name(f".partial-{target.name}")
-    shutil.rmtree(staging, ignore_errors=True)
-    staging.mkdir()
-    try:
+    with staged(target) as staging:
         client.download_from_selection(
             str(staging),
             seriesInstanceUID=list(series["SeriesInstanceUID"]),
@@ -86,5 +83,3 @@ def _fetch_patient(client: Any, series: Any, target: Path) -> None:
                 "check the connection, and repeat the command to go on"
             )
         staging.rename(target)
-    finally:
-        shutil.rmtree(staging, ignore_errors=True)

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import torch
 from ignite.engine import Events
 
 from lesionseg.bundles import TRIAL, is_finished, kind_of, workflow
@@ -50,7 +49,7 @@ class Trial:
     def cost(self) -> dict[str, Any]:
         """Builds the network, so a mistyped setting shows here, before anything is trained."""
         part = workflow(self.bundle, "train.json", **self.machine | self.settings).parser.get_parsed_content
-        channels = 1 if kind_of(self.bundle) == "scan" else 3
+        channels = 1 + len(part("context_mm", default=[])) if kind_of(self.bundle) == "scan" else 3
         cost = network_cost(part("network_def"), part("hardware"), channels, part("image_size"))
         return cost | {"hardware": str(part("hardware"))}
 
@@ -78,7 +77,6 @@ class Trial:
         if kind_of(self.bundle) == "scan":  # All trials share the data set's slices.
             paths["cache_dir"] = cache_folder(self.dataset_dir, self.folder / "run")
         training = workflow(self.bundle, "train.json", **self.machine | self.settings, **paths)
-        torch.manual_seed(self.settings["seed"])  # Asking for the trainer draws the first weights, ahead of the run.
         training.trainer.add_event_handler(Events.STARTED | Events.EPOCH_COMPLETED, note_time)
         training.run()
 

@@ -13,10 +13,11 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
+import torch
 from monai.bundle import ConfigWorkflow
 from monai.bundle.utils import DEFAULT_MLFLOW_SETTINGS
 
-from monai_ext.errors import InputError, show_input_errors_plainly
+from monai_ext.errors import InputError, show_input_errors_plainly, whole_number
 from monai_ext.files import read_json, shipped
 
 
@@ -53,7 +54,7 @@ def read_preset(bundle_root: str, preset: str) -> dict[str, Any]:
 
 
 def start(bundle_root: str, config_name: str) -> None:
-    """First step of every workflow: refuse overrides that nothing would read, and keep errors to one line."""
+    """First step of every workflow: refuse overrides that nothing would read, keep errors to one line, and seed."""
     if getattr(getattr(sys.modules["__main__"], "__spec__", None), "name", None) == "monai.bundle.__main__":
         show_input_errors_plainly()
         gc.freeze()  # The libraries' objects never die; searching them would delay the work and the exit.
@@ -70,6 +71,8 @@ def start(bundle_root: str, config_name: str) -> None:
         # `monai.bundle.load` builds train.json's network for the bundle's weights, and takes them even if they misfit.
         workflow.parser["preset"] = read_json(Path(bundle_root, "configs", "inference.json"))["preset"]
         workflow.parser.parse(reset=True)
+    if "seed" in declared:  # Now, since whoever first asks for the network or the trainer draws the first weights.
+        torch.manual_seed(whole_number("seed", workflow.parser.get_parsed_content("seed"), least=0))
     used = {name.replace("::", "#") for name in re.findall(r"@([\w#]+(?:::\w+)*)", json.dumps(config, default=str))}
     allowed = known | used | {"_meta_", workflow.run_id, workflow.init_id, workflow.final_id}
     for name in sorted(_ids(config) - allowed - set(DEFAULT_MLFLOW_SETTINGS["configs"])):

@@ -64,7 +64,7 @@ class _Recording:
         trained = {name: weight for name, weight in network.named_parameters() if weight.requires_grad}
         trained = trained if torch.is_grad_enabled() else {}
         # Twins on the same memory: autograd ties the weights themselves to the stream that earlier steps ran on.
-        twins = {name: nn.Parameter(weight.detach()) for name, weight in trained.items()}
+        twins: dict[str, torch.Tensor] = {name: nn.Parameter(weight.detach()) for name, weight in trained.items()}
         self.trained, self.images, self.awaits_backward = list(trained.values()), images.clone(), False
         self.forward_pass, self.backward_pass = torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
@@ -18,7 +17,7 @@ from monai_ext.errors import InputError
 from monai_ext.evaluation.metrics import check_protocol, overlap_scores, pranet_scores, volume_scores
 from monai_ext.evaluation.report import write_report
 from monai_ext.evaluation.summary import as_text, mean_rows, summarise
-from monai_ext.files import checksum, digest, read_json, stamp, write_csv, write_json
+from monai_ext.files import checksum, digest, read_json, staged, stamp, write_csv, write_json
 from monai_ext.inference.engine import CaseHandler
 from monai_ext.inference.writers import FILES, FORMATS, masks_of, write_frame, write_scan, write_video
 from monai_ext.io.inputs import RECORD, identify
@@ -89,10 +88,7 @@ class Results(CaseHandler):
 
     def handle(self, engine: Any, case: Case) -> None:
         target = self.folder / case["name"]
-        staging = target.with_name(f".partial-{target.name}")
-        shutil.rmtree(staging, ignore_errors=True)
-        staging.mkdir(parents=True)
-        try:
+        with staged(target) as staging:
             row = {"kind": case["kind"], "model": self._models_note(), **self._write(staging, engine, case)}
             record = {
                 "format": RESULT_FORMAT,
@@ -104,8 +100,6 @@ class Results(CaseHandler):
             }
             write_json(staging / RECORD, record)
             self._publish(staging, target, self._record(case["name"]).get("files", {}))
-        finally:
-            shutil.rmtree(staging, ignore_errors=True)
         case["row"] |= row
         dice = f", Dice {row['scores']['dice']:.3f}" if "scores" in row else ""
         found = (

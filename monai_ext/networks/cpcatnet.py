@@ -7,10 +7,11 @@ from typing import Any
 
 import timm
 import torch
+from monai.utils import str2bool
 from torch import nn
 from torch.nn import functional as F
 
-from monai_ext.networks.cpcatnet_blocks import DecoderBlock, TransformerBlock, skip_attention
+from monai_ext.networks.cpcatnet_blocks import DecoderBlock, MapNorm, TransformerBlock, skip_attention
 from monai_ext.networks.layers import REPLAYABLE_ENCODERS, conv_bn_relu, position_grid, resize_like
 from monai_ext.networks.pretrained import pretrained_vit
 
@@ -68,7 +69,7 @@ class CPCATNet(nn.Module):
             raise ValueError(f"timm has no encoder {encoder!r}; use a name such as resnet50.a1_in1k")
         attention, local = settings[variant.lower()]
         self.encoder_name, self.transformer_name, self.in_channels = encoder, transformer, in_channels
-        self.hounsfield, self.replayable = hounsfield, encoder.startswith(REPLAYABLE_ENCODERS)
+        self.hounsfield, self.replayable = str2bool(hounsfield), encoder.startswith(REPLAYABLE_ENCODERS)
         self.cnn = self._create_cnn(pretrained=False)
         if self.cnn.feature_info.reduction() != [2, 4, 8, 16]:
             raise ValueError(f"the encoder {encoder!r} must have maps at strides 2, 4, 8 and 16, as a ResNet does")
@@ -79,7 +80,7 @@ class CPCATNet(nn.Module):
         self.blocks = nn.Sequential(
             *(TransformerBlock(width, width // HEAD_WIDTH, dropout, local) for _ in range(depth))
         )
-        self.norm = nn.GroupNorm(1, width)
+        self.norm = MapNorm(width)
         narrow = [conv_bn_relu(*pair, 1) for pair in zip(skips, skip_widths, strict=True)] if skip_widths else []
         skips = list(skip_widths or skips)
         self.attentions = nn.ModuleList(

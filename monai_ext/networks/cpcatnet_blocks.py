@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 from timm.layers import Mlp
 from timm.models.vision_transformer import Attention
 from torch import nn
 from torch.nn import functional as F
 
-from monai_ext.networks.layers import channel_mean_and_max, conv_bn_relu, to_map, to_tokens
+from monai_ext.networks.layers import channel_mean_and_max, conv_bn_relu, mixed_on_gpu, to_map, to_tokens
 
 
 class ChannelAttention(nn.Module):
@@ -40,9 +42,35 @@ class StripAttention(nn.Module):
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         total = local = self.square(x)
-        for strip in self.strips:
-            total = total + strip(local)
+        if not torch.jit.is_scripting() and mixed_on_gpu(x):
+            total = self.strips_as_products(local)
+        else:
+            for strip in self.strips:
+                total = total + strip(local)
         return self.mix(total) * x
+
+    def strips_as_products(self, local: torch.Tensor) -> torch.Tensor:
+        """The same sum, with each strip as a banded matrix. cuDNN has no fast kernel for long depthwise ones."""
+        batch, channels, rows, columns = local.shape
+        planes = local.permute(1, 2, 0, 3).contiguous()
+        total = planes.view(channels, rows, -1)
+        pairs: Any = self.strips
+        for across, down in pairs:
+            lines = torch.baddbmm(
+                across.bias.view(-1, 1, 1), planes.view(channels, -1, columns), _band(across, columns).mT
+            )
+            total = torch.baddbmm(total, _band(down, rows), lines.view(channels, rows, -1))
+        bias = torch.stack([down.bias for _, down in pairs]).sum(dim=0).to(total.dtype)
+        summed = total.view(channels, rows, batch, columns).permute(2, 0, 1, 3)
+        return summed.contiguous(memory_format=torch.channels_last) + bias.view(-1, 1, 1)
+
+
+def _band(strip: nn.Conv2d, side: int) -> torch.Tensor:
+    """(channels, side, side): what a depthwise strip, padded with zeros, multiplies a line by."""
+    taps = strip.weight.flatten(1)
+    at, tap = (torch.arange(count, device=taps.device) for count in (side, taps.shape[1]))
+    chooses = at - at[:, None] == tap.view(-1, 1, 1) - taps.shape[1] // 2
+    return (taps @ chooses.flatten(1).to(taps.dtype)).view(-1, side, side)
 
 
 class PooledSpatialAttention(nn.Module):
@@ -75,6 +103,24 @@ class TokenNorm(nn.LayerNorm):
         return to_map(F.layer_norm(to_tokens(x), self.normalized_shape, self.weight, self.bias, self.eps), x)
 
 
+class MapNorm(nn.GroupNorm):
+    """Group norm with one group. A GPU's own kernel gives each image one core, and undoes the channels-last layout."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__(1, width)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        if not torch.jit.is_scripting() and mixed_on_gpu(x):
+            return self.from_moments(x)
+        return F.group_norm(x, 1, self.weight, self.bias, self.eps)
+
+    def from_moments(self, x: torch.Tensor) -> torch.Tensor:
+        tokens = to_tokens(x).float()
+        variance, mean = torch.var_mean(tokens, dim=(1, 2), keepdim=True, correction=0)
+        scale = self.weight * torch.rsqrt(variance + self.eps)
+        return to_map(torch.addcmul(self.bias - mean * scale, tokens, scale), x)
+
+
 class TransformerBlock(nn.Module):
     """On a (batch, width, H, W) map. With `local`, the global-local block; without, a ViT's plain block.
 
@@ -83,7 +129,7 @@ class TransformerBlock(nn.Module):
 
     def __init__(self, width: int, heads: int, dropout: float, local: bool) -> None:
         super().__init__()
-        self.norm1, self.norm2 = (nn.GroupNorm(1, width) if local else TokenNorm(width, eps=1e-6) for _ in range(2))
+        self.norm1, self.norm2 = (MapNorm(width) if local else TokenNorm(width, eps=1e-6) for _ in range(2))
         self.attn = Attention(width, heads, qkv_bias=True)
         self.mlp = Mlp(width, 4 * width, drop=(dropout, 0.0))
         self.local = nn.ModuleList(_local_branch(width, kernel) for kernel in ((1, 3) if local else ()))
@@ -97,7 +143,7 @@ class TransformerBlock(nn.Module):
 
 
 def _local_branch(width: int, kernel: int) -> nn.Module:
-    norm = nn.GroupNorm(1, width)
+    norm = MapNorm(width)
     nn.init.zeros_(norm.weight)  # Starts silent, so that pretrained attention is not drowned.
     return nn.Sequential(nn.Conv2d(width, width, kernel, padding=kernel // 2, bias=False), norm)
 
@@ -112,5 +158,16 @@ class DecoderBlock(nn.Module):
         )
 
     def forward(self, x: torch.Tensor, skip: torch.Tensor | None) -> torch.Tensor:
-        x = F.interpolate(x, scale_factor=2.0, mode="bilinear", align_corners=False)
+        x = _doubled_in_half(x) if not torch.jit.is_scripting() and mixed_on_gpu(x) else _doubled(x)
         return self.convs(x if skip is None else torch.cat([x, skip], dim=1))
+
+
+def _doubled(x: torch.Tensor) -> torch.Tensor:
+    return F.interpolate(x, scale_factor=2.0, mode="bilinear", align_corners=False)
+
+
+def _doubled_in_half(x: torch.Tensor) -> torch.Tensor:
+    """Autocast would enlarge in 32 bits what the next convolution rounds to 16."""
+    half = torch.get_autocast_dtype("cuda")
+    with torch.autocast("cuda", enabled=False):
+        return _doubled(x.to(half, memory_format=torch.channels_last))

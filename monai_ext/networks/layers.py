@@ -18,6 +18,14 @@ def conv_bn_relu(in_channels: int, out_channels: int, kernel: int = 3, stride: i
     )
 
 
+def mixed_on_gpu(x: torch.Tensor) -> bool:
+    """Whether to take the paths that only pay on tensor cores. A CPU, exact fp32 and an export take the plain ones.
+
+    TorchScript leaves a path out only if the caller tests `torch.jit.is_scripting` itself.
+    """
+    return x.is_cuda and torch.is_autocast_enabled() and not torch.jit.is_tracing()
+
+
 def resize_like(x: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
     return F.interpolate(x, size=like.shape[-2:], mode="bilinear", align_corners=False)
 

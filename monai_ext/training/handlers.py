@@ -36,7 +36,6 @@ class Steps:
 
     def attach(self, engine: Any) -> None:
         engine.state.loss_sum = 0.0
-        torch.backends.cudnn.benchmark = True  # A run has a few batch shapes, so the search pays.
         engine.add_event_handler(Events.ITERATION_STARTED, self._before)
         if self.clip:
             engine.add_event_handler(IterationEvents.BACKWARD_COMPLETED, self._clip)

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from filelock import FileLock, Timeout
+from monai.utils import str2bool
 
 from monai_ext import distributed
 from monai_ext.bundle import running_workflow
@@ -166,4 +167,14 @@ def _metadata(source: dict[str, Any], run: Run) -> dict[str, Any]:
     for tensors in metadata["network_data_format"].values():
         for tensor in tensors.values():
             tensor["spatial_shape"] = [run.settings["image_size"]] * 2
+    if "context_mm" in run.settings:
+        planes = ["image", *(f"{mm:+g} mm along the body" for mm in run.settings["context_mm"])]
+        in_hu = str2bool(run.settings["hounsfield"])
+        scale = "Hounsfield units" if in_hu else "z-scored Hounsfield units"
+        metadata["network_data_format"]["inputs"]["image"] |= {
+            "format": f"{scale}, indexed [x, y] in LPS",
+            "num_channels": len(planes),
+            "channel_def": dict(enumerate(planes)),
+            "value_range": run.settings["window_hu"] if in_hu else [],
+        }
     return metadata

@@ -85,7 +85,8 @@ class RandColourd(Randomizable, Transform):
             return dict(data)
         image = plain(data["image"]).float() / 255
         gains = torch.from_numpy(np.exp(self.R.normal(0, 0.1, 3) + self.R.uniform(-0.35, 0.25))).float()
-        image = (image * gains.view(3, 1, 1)).clamp(0, 1) ** math.exp(self.R.uniform(-0.3, 0.3))
+        image = (image * gains.view(3, 1, 1)).clamp_(1e-9, 1)
+        image = image.log_().mul_(math.exp(self.R.uniform(-0.3, 0.3))).exp_()  # Several times as fast as a power.
         image = torch.lerp(image.mean(dim=0, keepdim=True), image, self.R.uniform(0.6, 1.35))
         image = torch.lerp(image.mean(dim=(1, 2), keepdim=True), image, self.R.uniform(0.75, 1.2))
         if self.R.rand() < 0.3:
@@ -138,10 +139,12 @@ class RandTissued(Randomizable, Transform):
         hu = plain(data["image"])
         shift = smooth_field(self.R.normal(self.R.uniform(-15, 15), 7, (4, 4)), hu.shape[1:]) * (hu > -300)
         shift.add_((hu + 800).abs_().sub_(200).clamp_(max=0), alpha=self.R.uniform(-0.55, 0.35))
-        shift.add_((hu - 55).clamp_(min=0), alpha=self.R.uniform(-0.8, 0.6) * (self.R.rand() < 0.7))
+        agent = self.R.choice([-self.R.uniform(0.85, 1), self.R.uniform(-0.7, 0.6), 0])
+        # Blood lies between soft tissue and the top of the window, where bone stays.
+        shift.add_(torch.minimum(hu - self.R.uniform(35, 55), 5 * (self.high - hu)).clamp_(min=0), alpha=agent)
         hu = _refocus(shift.add_(hu), self.R.uniform(-0.9, 0.8))
-        if self.R.rand() < 0.5:
-            hu.add_(white_noise(self.R, hu.shape), alpha=35 * self.R.rand() ** 2)
+        if agent < -0.7 or self.R.rand() < 0.35:  # Taking the agent out takes the blood's grain with it.
+            hu.add_(white_noise(self.R, hu.shape), alpha=6 + 29 * self.R.rand() ** 3)
         return {**data, "image": hu.clamp_(self.low, self.high)}
 
 

@@ -30,6 +30,22 @@ class Canvas:
         """On the scale that the sample came in."""
         return torch.from_numpy((self.hu - np.float32(self.mean)) / np.float32(self.std))
 
+    def draw_lung(self) -> np.ndarray:
+        """One of the slice's lungs, as each coarse pixel's depth in it in mm. All 0 if it shows none."""
+        pockets = self.pockets[0]
+        if not pockets.any():
+            return np.zeros(pockets.shape)
+        lung = pockets == self.random.choice(pockets[pockets > 0])
+        return ndimage.distance_transform_edt(ndimage.binary_fill_holes(lung), self.spacing * COARSE) * lung
+
+    def draw_place(self, depth_mm: np.ndarray, wanted_mm: float, spread_mm: float = np.inf) -> np.ndarray:
+        """A coarse pixel about `wanted_mm` deep in a lung from `draw_lung`, within about `spread_mm` of the middle."""
+        places, depth, spacing = np.argwhere(depth_mm), depth_mm[depth_mm > 0], self.spacing * COARSE
+        cost = ((depth - min(wanted_mm, depth.max())) / (1.5 * spacing.max())) ** 2
+        cost += (((places - np.array(depth_mm.shape) / 2) * spacing / spread_mm) ** 2).sum(axis=1) / 2
+        weights = np.exp(cost.min() - cost)
+        return places[self.random.choice(len(places), p=weights / weights.sum())]
+
     def around(self, centre: np.ndarray, height_mm: float, reach_mm: float) -> Patch:
         """The part within `reach_mm` of a point that lies `height_mm` above the slice's coarse pixel `centre`."""
         return Patch(self, centre, height_mm, reach_mm)
@@ -77,13 +93,13 @@ class Patch:
         size = (1, *(2 * np.rint(within_mm / 2 / self.spacing).astype(int).clip(1) + 1))
         return ndimage.uniform_filter(ndimage.uniform_filter(self.lung.astype(np.float32), size), size)
 
-    def tissue(self, level_hu: float) -> np.ndarray:
+    def tissue(self, level_hu: float, mottle_hu: float) -> np.ndarray:
         """Soft tissue, as grainy as the scan's own."""
         plane = self.canvas.hu[0, ::4]
         steps = np.abs(np.diff(plane))[(plane[:, 1:] > 0) & (plane[:, 1:] < 90)]
         grain = min(float(np.median(steps)) if steps.size else 8, 25) * self.random.uniform(0.5, 1.2)
         fine = white_noise(self.random, self.hu.shape).numpy()
-        return level_hu + self.random.uniform(2, 12) * self.noise(self.random.uniform(3, 10)) + grain * fine
+        return level_hu + mottle_hu * self.noise(self.random.uniform(3, 10)) + grain * fine
 
     def paint(self, hu: np.ndarray | float, share: np.ndarray) -> None:
         self.hu += (hu - self.hu) * share

@@ -10,7 +10,7 @@ import torch
 from monai.transforms import Randomizable, Transform
 from scipy import ndimage
 
-from monai_ext.transforms.canvas import COARSE, Canvas, Patch, grown, ramp
+from monai_ext.transforms.canvas import Canvas, Patch, grown, ramp
 from monai_ext.transforms.lung_box import AIR_BELOW_HU
 
 #: Where a tumour starts, and how often: in open lung, against any edge of the lung, or against its inner edge.
@@ -42,19 +42,16 @@ class RandTumourd(Randomizable, Transform):
         if self.R.rand() >= self.prob or data["label"].any():
             return dict(data)
         canvas = Canvas(data, self.R)
-        spacing, pockets = canvas.spacing * COARSE, canvas.pockets[0]
-        if not pockets.any():
-            return dict(data)
-        lung = pockets == self.R.choice(pockets[pockets > 0])
-        depth_mm = ndimage.distance_transform_edt(ndimage.binary_fill_holes(lung), spacing) * lung
+        depth_mm = canvas.draw_lung()
         if depth_mm.max() < _THINNEST_LUNG_MM / 2:
             return dict(data)
         site = self.R.choice(list(SITES), p=list(SITES.values()))
         radius = float(np.interp(self.R.beta(1.3, 1.9), (0, 1), self.diameter_mm)) / 2
         # A speck in the hilum would look like a vessel, and a lung cannot hold much more than itself.
         radius = min(max(radius, 11 * (site == "hilum")), 1.25 * float(depth_mm.max()))
-        height = radius * self.R.triangular(-1.4, 0, 1.4)
-        patch = canvas.around(self._centre(site, depth_mm, radius, spacing), height, 1.6 * radius + 15)
+        deep_mm = radius * (self.R.uniform(1, 2.5) if site == "free" else self.R.uniform(0, 0.8))
+        centre = canvas.draw_place(depth_mm, deep_mm, 36 if site == "hilum" else np.inf)
+        patch = canvas.around(centre, radius * self.R.triangular(-1.4, 0, 1.4), 1.6 * radius + 15)
         inside_mm = self._lobed(patch, radius)
         room = self._room(patch, radius, site)
         self._surround(patch, inside_mm, radius)
@@ -63,22 +60,13 @@ class RandTumourd(Randomizable, Transform):
         label[patch.box] = 255 * ramp(inside_mm[0] + min(_MARGIN_MM, radius / 5), 1.5) * room[0]
         return {**data, "image": canvas.image(), "label": torch.from_numpy(label)[None]}
 
-    def _centre(self, site: str, depth_mm: np.ndarray, radius: float, spacing: np.ndarray) -> np.ndarray:
-        places, depth = np.argwhere(depth_mm), depth_mm[depth_mm > 0]
-        wanted = min(radius * (self.R.uniform(1, 2.5) if site == "free" else self.R.uniform(0, 0.8)), depth.max())
-        weights = np.exp(-(((depth - wanted) / (1.5 * spacing.max())) ** 2))
-        if site == "hilum":
-            weights *= np.exp(-((((places - np.array(depth_mm.shape) / 2) * spacing / (45, 35)) ** 2).sum(axis=1)) / 2)
-        weights += 1e-12
-        return places[self.R.choice(len(places), p=weights / weights.sum())]
-
     def _lobed(self, patch: Patch, radius: float) -> np.ndarray:
         """Roughly the distance in mm inside the tumour's edge: an ellipsoid, pushed about at two scales."""
-        angle, stretch = self.R.uniform(0, 2 * np.pi), self.R.uniform(1, 1.35)
+        angle, stretch, tall = self.R.uniform(0, 2 * np.pi), self.R.uniform(1, 1.35), self.R.uniform(0.75, 1.35)
         cos, sin = float(np.cos(angle)), float(np.sin(angle))
         along, across = patch.x * cos + patch.y * sin, patch.y * cos - patch.x * sin
         leaning = along + self.R.uniform(-0.4, 0.4) * patch.z
-        inside = radius - np.sqrt((leaning / stretch) ** 2 + (across * stretch) ** 2 + patch.z**2)
+        inside = radius - np.sqrt((leaning / stretch) ** 2 + (across * stretch) ** 2 + (patch.z / tall) ** 2)
         inside += self.R.uniform(0.04, 0.24) * radius * patch.noise(0.4 * radius)
         inside += self.R.uniform(0, min(3, radius / 6)) * patch.noise(self.R.uniform(2, 5))
         if self.R.rand() < 0.25:  # It stops at a fissure.
@@ -108,7 +96,7 @@ class RandTumourd(Randomizable, Transform):
         patch.paint(20, around.clip(0, 0.8) * patch.lung)
 
     def _fill(self, patch: Patch, inside_mm: np.ndarray, room: np.ndarray, radius: float) -> None:
-        tissue = patch.tissue(self.R.normal(35, 15))
+        tissue = patch.tissue(self.R.normal(35, 15), mottle_hu=self.R.uniform(2, 12))
         # Brighter tissue that it takes in may still show through.
         tissue += self.R.rand() ** 2 * (patch.hu - tissue).clip(0)
         if radius > 7 and self.R.rand() < 0.25:

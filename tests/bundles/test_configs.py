@@ -2,6 +2,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
 from monai.bundle import ConfigParser
 
 from lesionseg.bundles import find_bundle, workflow
@@ -63,3 +64,12 @@ def test_a_run_of_the_first_format_still_predicts(request, tmp_path, bundle, dat
     save_weights(workflow(stored, "inference.json").network_def, stored / "models" / "model.pt")
     done = run(stored, "inference.json", dataset_dir=request.getfixturevalue(data), output_dir=tmp_path / "out")
     assert len(list(tmp_path.glob("out/*/mask.*"))) == len(done.evaluator.rows) > 1
+
+
+def test_the_first_weights_follow_the_seed_whoever_asks_for_the_network():
+    def first(seed):
+        training = workflow(find_bundle("sdaformer"), "train.json", preset="lite", seed=seed)
+        return training.parser.get_parsed_content("network").head.state_dict()
+
+    one, again, other = (torch.cat([value.flatten() for value in first(seed).values()]) for seed in (1, 1, 2))
+    assert torch.equal(one, again) and not torch.equal(one, other)

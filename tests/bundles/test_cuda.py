@@ -9,6 +9,7 @@ import torch
 import lesionseg
 from data_prep.phantoms import colon_phantom
 from lesionseg.bundles import find_bundle, workflow
+from monai_ext.inference import Hardware
 from monai_ext.io.images import read_mask, write_image
 from monai_ext.io.volumes import read_label
 from tests.support import TINY_LUNG, dice, load, run, table
@@ -99,3 +100,12 @@ def test_threads_that_share_a_recording_get_their_own_logits(bundle):
     spread = (expected[0] - expected[1]).norm()
     assert all((ours - theirs).norm() < 0.01 * spread for ours, theirs in zip(replayed, expected, strict=True))
     assert len(hardware._graphs[network].recordings) == 1
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_mixed_precision_gives_the_exact_paths_logits(precision):
+    hardware, network, _, draw = small("cpcatnet", precision, preset="lite")
+    images = draw(96)
+    with torch.no_grad():
+        mixed, exact = hardware.forward(network, images), Hardware(precision="fp32").forward(network, images)
+    assert (mixed - exact).std() < 0.2 * exact.std()

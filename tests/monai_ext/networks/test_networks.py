@@ -5,6 +5,7 @@ import torch
 from lesionseg.bundles import find_bundle, workflow
 from monai_ext.inference.weights import load_weights, save_weights
 from monai_ext.networks import CPCATNet, SDAFormer, cpcatnet, sdaformer
+from monai_ext.networks.cpcatnet_blocks import MapNorm, StripAttention
 from monai_ext.networks.layers import to_map, to_tokens
 from tests.support import cut_short, refusal
 
@@ -103,3 +104,15 @@ def test_bad_weights_are_refused(tmp_path):
     assert "truncated" in refusal(load_weights, network, path)
     torch.save({"weight": Trap()}, path)
     assert "plain tensors" in refusal(load_weights, network, path)
+
+
+@pytest.mark.parametrize("shape", [(2, 8, 12, 30), (1, 4, 5, 3)])
+def test_a_gpus_shortcuts_compute_what_the_plain_layers_do(shape):
+    torch.manual_seed(0)
+    x = (torch.randn(shape) * 3 + 1).contiguous(memory_format=torch.channels_last)
+    attention, norm = StripAttention(shape[1]), MapNorm(shape[1])
+    torch.nn.init.normal_(norm.weight), torch.nn.init.normal_(norm.bias)
+    plain = x + sum(strip(x) for strip in attention.strips)
+    assert torch.allclose(attention.strips_as_products(x), plain, atol=1e-5)
+    assert torch.allclose(norm.from_moments(x), norm(x), atol=1e-5)
+    assert norm.from_moments(x).is_contiguous(memory_format=torch.channels_last)

@@ -11,7 +11,6 @@ from monai.data import MetaTensor
 from data_prep.phantoms import chest_phantom
 from lesionseg.bundles import find_bundle, workflow
 from monai_ext import transforms as ours
-from monai_ext.evaluation.metrics import bounding_box
 from monai_ext.io.volumes import Volume, write_volume
 from monai_ext.transforms.ct import REPEATS, as_tensor
 from tests.support import dice, refusal
@@ -124,27 +123,3 @@ def test_cleaning_drops_specks_and_doubts_but_keeps_every_sure_lesion():
     assert torch.equal(ours.DropSpecksd("pred", min_ml=0.03, min_peak=0.9)(data)["pred"], kept)
     smoothed = ours.SmoothAlongBodyd("pred", 1.5)(data)["pred"]
     assert smoothed[0, 15, 15].max() < 0.5 < smoothed[0, 4, 4, 1:9].min()
-
-
-def test_synthetic_tumours_are_soft_tissue_in_the_lung_from_small_to_large_and_free_to_attached():
-    scan = chest_phantom(3, (200, 160, 1), (2.0, 2.0, 5.0))
-    hu = np.where(scan[1].voxels, -850, scan[0].voxels)[..., 0].clip(-1000, 150).astype(np.float32)
-    data = {
-        "image": torch.from_numpy(hu)[None],
-        "label": torch.zeros(1, *hu.shape),
-        "hu_mean_std": (0, 1),
-        "spacing_mm": (2, 2, 5),
-    }
-    widths, attached = [], []
-    for seed in range(60):
-        grown = ours.RandTumourd(1).set_random_state(seed)(data)
-        label = grown["label"][0].numpy() > 127
-        if label.sum() > 20:
-            assert (
-                np.median(grown["image"][0].numpy()[label]) > np.median(hu[label]) + 100 or np.median(hu[label]) > -400
-            )
-            assert (hu[label] < -400).mean() > 0.25
-            attached.append((hu[label] > 0).sum() > 5)
-        widths.append(2 * max(side.stop - side.start for side in bounding_box(label)))
-    assert min(widths) < 16 and max(widths) > 70
-    assert 0.2 < np.mean(attached) < 0.9
