@@ -10,28 +10,17 @@ from monai_ext.errors import InputError
 
 
 class DiceBCELoss(nn.Module):
-    """`dice_weight * Dice + (1 - dice_weight) * BCE`. Dice is over the whole batch, since most slices are empty.
+    """`dice_weight * Dice + (1 - dice_weight) * BCE`. Dice is over the whole batch, since most slices are empty."""
 
-    Args:
-        per_slice: the share of the Dice term that is a mean over slices instead, so that a small tumour, or a false one
-            on an empty slice, is not drowned by a large one.
-    """
-
-    #: The share of an empty slice that may be painted before its own Dice is half.
-    SLACK = 0.001
-
-    def __init__(self, dice_weight: float = 0.6, per_slice: float = 0.0) -> None:
+    def __init__(self, dice_weight: float = 0.6) -> None:
         super().__init__()
-        for name, share in (("dice_weight", dice_weight), ("slice_dice_share", per_slice)):
-            if not isinstance(share, (int, float)) or not 0 <= share <= 1:
-                raise InputError(f"{name} must be from 0 to 1, not {share!r}")
-        self.dice_weight, self.per_slice = dice_weight, per_slice
+        if not isinstance(dice_weight, (int, float)) or not 0 <= dice_weight <= 1:
+            raise InputError(f"dice_weight must be from 0 to 1, not {dice_weight!r}")
+        self.dice_weight = dice_weight
 
     def forward(self, logits: torch.Tensor, label: torch.Tensor) -> torch.Tensor:
-        probability, slack = logits.sigmoid(), self.SLACK * label[0].numel()
-        overlap, total = 2 * (probability * label).flatten(1).sum(dim=1), (probability + label).flatten(1).sum(dim=1)
-        whole, each = (overlap.sum() + 1) / (total.sum() + 1), ((overlap + slack) / (total + slack)).mean()
-        dice = 1 - torch.lerp(whole, each, self.per_slice)
+        probability = logits.sigmoid()
+        dice = 1 - (2 * (probability * label).sum() + 1) / (probability.sum() + label.sum() + 1)
         return self.dice_weight * dice + (1 - self.dice_weight) * F.binary_cross_entropy_with_logits(logits, label)
 
 

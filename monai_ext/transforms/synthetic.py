@@ -46,7 +46,7 @@ class RandTumourd(Randomizable, Transform):
         if depth_mm.max() < _THINNEST_LUNG_MM / 2:
             return dict(data)
         site = self.R.choice(list(SITES), p=list(SITES.values()))
-        radius = float(np.interp(self.R.beta(1.3, 1.9), (0, 1), self.diameter_mm)) / 2
+        radius = float(np.interp(self.R.beta(1.2, 2), (0, 1), self.diameter_mm)) / 2
         # A speck in the hilum would look like a vessel, and a lung cannot hold much more than itself.
         radius = min(max(radius, 11 * (site == "hilum")), 1.25 * float(depth_mm.max()))
         deep_mm = radius * (self.R.uniform(1, 2.5) if site == "free" else self.R.uniform(0, 0.8))
@@ -68,7 +68,7 @@ class RandTumourd(Randomizable, Transform):
         leaning = along + self.R.uniform(-0.4, 0.4) * patch.z
         inside = radius - np.sqrt((leaning / stretch) ** 2 + (across * stretch) ** 2 + (patch.z / tall) ** 2)
         inside += self.R.uniform(0.04, 0.24) * radius * patch.noise(0.4 * radius)
-        inside += self.R.uniform(0, min(3, radius / 6)) * patch.noise(self.R.uniform(2, 5))
+        inside += self.R.uniform(0, min(3, radius / 4)) * patch.noise(self.R.uniform(2, 5))
         if self.R.rand() < 0.25:  # It stops at a fissure.
             fissure = across + self.R.uniform(-1, 1) * patch.z + self.R.uniform(0.3, 0.8) * radius
             inside = np.minimum(inside, fissure)
@@ -99,11 +99,11 @@ class RandTumourd(Randomizable, Transform):
         tissue = patch.tissue(self.R.normal(35, 15), mottle_hu=self.R.uniform(2, 12))
         # Brighter tissue that it takes in may still show through.
         tissue += self.R.rand() ** 2 * (patch.hu - tissue).clip(0)
-        if radius > 7 and self.R.rand() < 0.25:
-            wall, pores = self.R.uniform(3, max(radius / 2, 4)), patch.noise(self.R.uniform(1.5, 2 + radius / 4))
+        if radius > 7 and self.R.rand() < 0.3:
+            wall, pores = self.R.uniform(2.5, max(radius / 2, 4)), patch.noise(self.R.uniform(1.5, 2 + radius / 4))
             hollow = np.minimum(inside_mm - wall, 3 * (pores - self.R.uniform(-1 if radius < 18 else 0.6, 1.8)))
             tissue += (self.R.uniform(-950, -600) - tissue) * ramp(hollow, 2) * patch.lung
         # A slice through a tumour's end is only partly filled by it, and breathing blurs that edge most.
         edge_mm = self.R.uniform(1.5, 4) + self.R.uniform(0, 5) * np.minimum(np.abs(patch.z) / radius, 1) ** 2
-        density = self.R.uniform(0.65, 1) if radius < 9 else 1
+        density = min(self.R.uniform(0.6, 1.4), 1) if radius < 15 else 1
         patch.paint(tissue, ramp(inside_mm, np.minimum(edge_mm, radius)) * room * density)

@@ -61,12 +61,3 @@ def test_encoder_layers_learn_more_slowly_towards_the_input():
         *(0.1 / 2**n for n in range(4, -1, -1)),
     ]
     assert rates[network.head.heads[0].weight] == 1.0
-
-
-def test_per_slice_dice_makes_a_missed_small_tumour_count_beside_a_large_one():
-    label = torch.zeros(2, 1, 64, 64)
-    label[0, :, :40, :40] = label[1, :, :6, :6] = 1
-    logits = 30 * label - 15
-    logits[1] = -15
-    assert DiceBCELoss(1)(logits, label) < 0.02
-    assert 0.4 < DiceBCELoss(1, per_slice=1)(logits, label) < 0.5
