@@ -48,7 +48,7 @@ def main() -> None:
             settings["workers"] = "auto" if arguments.workers is None else arguments.workers
             workflow(find_bundle("cpcatnet"), "train.json", output_dir=fold / "run", **settings).run()
         if left_out in whole and not arguments.only:
-            workflow(fold / "run", "evaluate.json", output_dir=fold / "evaluation").run()
+            workflow(fold / "run", "evaluate.json", dataset_dir=fold, output_dir=fold / "evaluation").run()
             scores |= read_json(fold / "evaluation" / "scores.json")["cases"]
     if arguments.only:
         return

@@ -99,6 +99,11 @@ class Run:
 
     def _check_same(self, earlier: dict[str, Any], config: dict[str, Any]) -> None:
         before = read_json(self.folder / "configs" / "train.json")
+        if read_json(self.source / "configs" / "train.json").keys() - before.keys():
+            raise InputError(
+                f"{self.folder}: the unfinished run here has the configs of another release or bundle; resume it with "
+                f"--config_file {self.folder / 'configs' / 'train.json'} --output_dir {self.folder}"
+            )
         changes = [f"different {key}" for key, value in self._identity().items() if earlier[key] != value]
         for key in sorted((before.keys() | config.keys()) - {"dataset_dir", "weights"}):
             if before.get(key) != config.get(key):

@@ -73,3 +73,11 @@ def test_the_first_weights_follow_the_seed_whoever_asks_for_the_network():
 
     one, again, other = (torch.cat([value.flatten() for value in first(seed).values()]) for seed in (1, 1, 2))
     assert torch.equal(one, again) and not torch.equal(one, other)
+
+
+def test_the_shipped_lung_metadata_describes_the_input_that_a_run_of_its_preset_takes(lung_data, tmp_path):
+    short = {"pretrained": False, "epochs": 1, "epoch_size": 2, "batch_size": 2, "validate#dataset#data": []}
+    run("cpcatnet", "train.json", preset="starter", dataset_dir=lung_data, output_dir=tmp_path, **short)
+    made, shipped = (load(root / "configs" / "metadata.json") for root in (tmp_path, find_bundle("cpcatnet")))
+    assert made["network_data_format"] == shipped["network_data_format"]
+    assert made["network_data_format"]["inputs"]["image"]["num_channels"] == 5

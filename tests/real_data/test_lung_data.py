@@ -133,6 +133,12 @@ def test_the_shipped_weights_outline_a_patient_they_trained_on_alike_from_dicom_
     assert dice(masks[0], read_volume(prepared.folder / "labels" / "LUNG1-003.nii.gz").voxels) > 0.6
 
 
+def test_the_shipped_weights_find_the_one_nodule_of_a_patient_from_another_collection(lung, tmp_path):
+    (case,) = lesionseg.segment(lung / "awkward" / "feet_first_padded", tmp_path)
+    (nodule,) = case["lesions"]
+    assert 20 < nodule["diameter_mm"] < 35 and nodule["x_mm"] > 0
+
+
 def test_scans_that_are_not_chests_are_refused(lung, tmp_path):
     with pytest.raises(lesionseg.CasesFailed) as raised:
         lesionseg.segment(
