@@ -29,6 +29,7 @@ from monai_ext.transforms.mimics import RandMimicd
 from monai_ext.transforms.planes import RandResliced
 from monai_ext.transforms.post import Restored, Sigmoidd, Thresholdd
 from monai_ext.transforms.synthetic import RandTumourd
+from monai_ext.transforms.tilt import Straighten, Straightend
 
 __all__ = [
     "AxialSlices",
@@ -58,6 +59,8 @@ __all__ = [
     "Restored",
     "Sigmoidd",
     "SmoothAlongBodyd",
+    "Straighten",
+    "Straightend",
     "Thresholdd",
     "WindowHU",
     "WindowHUd",
