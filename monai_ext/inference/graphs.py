@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import threading
 from collections import Counter
 from collections.abc import Callable
@@ -83,6 +84,7 @@ class _Recording:
             backward(logits, self.slope)
             for buffer, before in statistics:
                 buffer.copy_(before)
+        gc.collect()  # Or an earlier network's graphs could be freed in the middle of this one, which would void it.
         with torch.cuda.graph(self.forward_pass, pool, stream, capture_error_mode="thread_local"):
             logits = forward()
         if twins:
