@@ -52,7 +52,7 @@ def stock_loading(keys: list[str]) -> stock.Compose:
 
 def stock_steps(keys: list[str], image: Any, setting: Callable[[str], Any]) -> stock.Compose:
     """A preset's preprocessing of a loaded `image`. MONAI cannot find lungs, so the box is ours."""
-    size, window = setting("image_size"), setting("window_hu")
+    size, window = setting("image_size"), (-1000, setting("highest_hu"))
     # Not NormalizeIntensityd, which Invertd would undo on the probabilities.
     z_score = stock.Lambdad("image", lambda image: (image - image.mean()) / image.std(), track_meta=False)
     return stock.Compose(

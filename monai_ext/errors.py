@@ -92,6 +92,12 @@ def scrub(text: str, private: Iterable[str]) -> str:
     return text
 
 
+def fraction(name: str, value: object) -> float:
+    if not isinstance(value, (int, float)) or not 0 <= value <= 1:
+        raise InputError(f"{name} must be from 0 to 1, not {value!r}")
+    return value
+
+
 def whole_number(name: str, value: object, least: int = 1) -> int:
     """Check a count that may have been typed on the command line."""
     if isinstance(value, bool) or not isinstance(value, int) or value < least:

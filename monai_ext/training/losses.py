@@ -6,7 +6,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from monai_ext.errors import InputError
+from monai_ext.errors import fraction
 
 
 class DiceBCELoss(nn.Module):
@@ -14,9 +14,7 @@ class DiceBCELoss(nn.Module):
 
     def __init__(self, dice_weight: float = 0.6) -> None:
         super().__init__()
-        if not isinstance(dice_weight, (int, float)) or not 0 <= dice_weight <= 1:
-            raise InputError(f"dice_weight must be from 0 to 1, not {dice_weight!r}")
-        self.dice_weight = dice_weight
+        self.dice_weight = fraction("dice_weight", dice_weight)
 
     def forward(self, logits: torch.Tensor, label: torch.Tensor) -> torch.Tensor:
         probability = logits.sigmoid()

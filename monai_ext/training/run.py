@@ -18,6 +18,7 @@ from monai_ext.bundle import running_workflow
 from monai_ext.datalist import Case
 from monai_ext.errors import InputError, whole_number
 from monai_ext.files import digest, read_json, remove_partials, write_json, write_text
+from monai_ext.transforms.planes import plane_offsets
 
 RUN_FORMAT = 1
 #: Where and how fast a run goes. They may change when it resumes, and are not written into its configs.
@@ -173,13 +174,13 @@ def _metadata(source: dict[str, Any], run: Run) -> dict[str, Any]:
         for tensor in tensors.values():
             tensor["spatial_shape"] = [run.settings["image_size"]] * 2
     if "context_mm" in run.settings:
-        planes = ["image", *(f"{mm:+g} mm along the body" for mm in run.settings["context_mm"])]
+        planes = ["image", *(f"{mm:+g} mm along the body" for mm in plane_offsets(run.settings["context_mm"])[1:])]
         in_hu = str2bool(run.settings["hounsfield"])
         scale = "Hounsfield units" if in_hu else "z-scored Hounsfield units"
         metadata["network_data_format"]["inputs"]["image"] |= {
             "format": f"{scale}, indexed [x, y] in LPS",
             "num_channels": len(planes),
             "channel_def": dict(enumerate(planes)),
-            "value_range": run.settings["window_hu"] if in_hu else [],
+            "value_range": [-1000, run.settings["highest_hu"]] if in_hu else [],
         }
     return metadata

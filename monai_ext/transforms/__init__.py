@@ -26,7 +26,7 @@ from monai_ext.transforms.ct import (
 )
 from monai_ext.transforms.frames import DropBlankd, LoadFramed, NormalizeFramed, ResizeFrame, ResizeFramed
 from monai_ext.transforms.mimics import RandMimicd
-from monai_ext.transforms.planes import RandResliced
+from monai_ext.transforms.planes import RandResliced, plane_offsets
 from monai_ext.transforms.post import Restored, Sigmoidd, Thresholdd
 from monai_ext.transforms.synthetic import RandTumourd
 from monai_ext.transforms.tilt import Straighten, Straightend
@@ -66,4 +66,5 @@ __all__ = [
     "WindowHUd",
     "ZScore",
     "ZScored",
+    "plane_offsets",
 ]

@@ -11,6 +11,7 @@ import torch
 from monai.transforms import Randomizable, Transform
 from torch.nn import functional as F
 
+from monai_ext.errors import fraction
 from monai_ext.transforms.base import like, plain, smooth_field, white_noise
 
 Window = tuple[slice, slice]
@@ -98,7 +99,7 @@ class RandPoorViewd(Randomizable, Transform):
     """With probability `prob`, a frame as a moving endoscope sees it: from afar, out of focus, badly lit or tinted."""
 
     def __init__(self, prob: float) -> None:
-        self.prob = prob
+        self.prob = fraction("poor_view_share", prob)
         self.afar = RandWarpd(prob=1, dihedral=False, degrees=20, zoom=(0.45, 0.8), shift=0.2, padding="reflection")
 
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from monai.transforms import Randomizable, Transform
 
+from monai_ext.errors import fraction
 from monai_ext.transforms.canvas import COARSE, Canvas, grown, ramp
 from monai_ext.transforms.lung_box import AIR_BELOW_HU, CROPPED_BELOW_MM
 
@@ -16,7 +17,7 @@ class RandMimicd(Randomizable, Transform):
     """With probability `prob`, add a large vessel, an effusion, a pneumonia or a band of collapsed lung, unlabelled."""
 
     def __init__(self, prob: float) -> None:
-        self.prob = prob
+        self.prob = fraction("mimic_share", prob)
 
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
         if not self.prob or self.R.rand() >= self.prob:

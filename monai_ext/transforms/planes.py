@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from monai.transforms import Randomizable, Transform
 
-from monai_ext.errors import InputError
+from monai_ext.errors import InputError, fraction
 from monai_ext.transforms.base import smooth_field
 
 
@@ -39,7 +39,8 @@ class RandResliced(Randomizable, Transform):
     """
 
     def __init__(self, prob: float, degrees: float = 12, wave_mm: float = 8, stretch: float = 1.3) -> None:
-        self.prob, self.degrees, self.wave_mm, self.stretch = prob, degrees, wave_mm, stretch
+        self.prob = fraction("reslice_share", prob)
+        self.degrees, self.wave_mm, self.stretch = degrees, wave_mm, stretch
 
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
         if not self.prob or self.R.rand() >= self.prob:

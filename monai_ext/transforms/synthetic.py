@@ -10,6 +10,7 @@ import torch
 from monai.transforms import Randomizable, Transform
 from scipy import ndimage
 
+from monai_ext.errors import fraction
 from monai_ext.transforms.canvas import Canvas, Patch, grown, ramp
 from monai_ext.transforms.lung_box import AIR_BELOW_HU
 
@@ -34,9 +35,7 @@ class RandTumourd(Randomizable, Transform):
     """
 
     def __init__(self, prob: float, diameter_mm: tuple[float, float] = (5, 100)) -> None:
-        if not isinstance(prob, (int, float)) or not 0 <= prob <= 1:
-            raise ValueError(f"the share of synthetic tumours must be from 0 to 1, not {prob!r}")
-        self.prob, self.diameter_mm = prob, diameter_mm
+        self.prob, self.diameter_mm = fraction("synthetic_share", prob), diameter_mm
 
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
         if self.R.rand() >= self.prob or data["label"].any():

@@ -101,6 +101,8 @@ def test_a_mistyped_override_is_one_line(settings):
         ({"variant": "UNet"}, "no variant 'UNet'"),
         ({"epochs": 0}, "epochs must be a whole number"),
         ({"image_size": 100}, "multiple of 16"),
+        ({"mimic_share": 40}, "mimic_share must be from 0 to 1"),
+        ({"context_mm": "8"}, "context_mm must be a list"),
         ({"device": "gpu"}, "no device 'gpu'"),
         ({"train#sampeler": 1}, "did you mean --train#sampler"),
         ({"train#trainer#max_epoch": 1}, "unexpected keyword argument 'max_epoch'"),

@@ -3,12 +3,15 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from nibabel.affines import apply_affine, from_matvec
+from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
+from data_prep.phantoms import chest_phantom
+from lesionseg.bundles import find_bundle, workflow
 from monai_ext.io.volumes import Volume
 from monai_ext.transforms import Straighten
 from monai_ext.transforms.ct import as_tensor
-from tests.support import refusal
+from tests.support import dice, refusal
 
 SLOPES = st.floats(-0.6, 0.6)
 
@@ -47,3 +50,18 @@ def test_a_label_keeps_its_range_and_a_tilt_past_the_limit_is_refused():
     assert straight.dtype == torch.uint8 and (straight.numpy() > 127).sum() == (label > 127).sum()
     affine[2, 1:3] = 0.9, 1e-6
     assert "so tilted" in refusal(Straighten(), as_tensor(Volume(label, affine)))
+
+
+def test_the_shipped_weights_outline_a_tilted_scan_as_they_do_the_straight_one():
+    scan = chest_phantom(5, (130, 100, 60), (3.0, 3.0, 4.5))[0]
+    tilt = np.eye(4)
+    tilt[2, 1], tilt[2, 3] = 0.25, -12.5
+
+    def tilted(voxels):
+        return ndimage.affine_transform(voxels.astype(np.float32), tilt, mode="nearest")
+
+    engine = workflow(find_bundle("cpcatnet"), "inference.json", cases=iter(()), device="cpu").evaluator
+    expected = tilted(engine.segment(scan)["probability"].numpy()[0]) > 0.5
+    found = engine.segment(Volume(tilted(scan.voxels), scan.affine @ tilt))["pred"]
+    assert np.allclose(found.affine, scan.affine @ tilt)
+    assert expected.sum() > 200 and dice(found.numpy()[0], expected) > 0.97
