@@ -87,7 +87,7 @@ class RandColourd(Randomizable, Transform):
         image = plain(data["image"]).float() / 255
         gains = torch.from_numpy(np.exp(self.R.normal(0, 0.1, 3) + self.R.uniform(-0.35, 0.25))).float()
         image = (image * gains.view(3, 1, 1)).clamp_(1e-9, 1)
-        image = image.log_().mul_(math.exp(self.R.uniform(-0.3, 0.3))).exp_()  # Several times as fast as a power.
+        image = image.log_().mul_(math.exp(self.R.uniform(-0.3, 0.3))).exp_()  # A power is slow on a CPU.
         image = torch.lerp(image.mean(dim=0, keepdim=True), image, self.R.uniform(0.6, 1.35))
         image = torch.lerp(image.mean(dim=(1, 2), keepdim=True), image, self.R.uniform(0.75, 1.2))
         if self.R.rand() < 0.3:

@@ -73,7 +73,7 @@ def plain(values: torch.Tensor) -> torch.Tensor:
 
 
 def smooth_field(knots: np.ndarray, shape: Sequence[int]) -> torch.Tensor:
-    """(..., rows, columns) `knots`, enlarged bicubically to `shape`. Two products are ten times as fast as torch's."""
+    """(..., rows, columns) `knots`, enlarged bicubically to `shape`. Two products are faster than torch's kernel."""
     down, across = (_bicubic(count, int(side)) for count, side in zip(knots.shape[-2:], shape, strict=True))
     return down @ torch.from_numpy(knots).float() @ across.T
 

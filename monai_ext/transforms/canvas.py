@@ -12,7 +12,7 @@ from scipy import ndimage
 from monai_ext.transforms.base import smooth_field, white_noise
 from monai_ext.transforms.lung_box import AIR_BELOW_HU, IN_PLANE, LUNG_ABOVE_HU
 
-#: Lungs are told apart on every second pixel, which is four times as fast.
+#: Lungs are told apart on every second pixel, which leaves a quarter of them to label.
 COARSE = 2
 
 
