@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
@@ -28,7 +28,7 @@ def measure_tumours(mask: Volume, probability: np.ndarray) -> list[dict[str, flo
             **dict(zip(("x_mm", "y_mm", "z_mm"), (to_lps[:3] @ [*index.mean(axis=0), 1]).tolist(), strict=True)),
             "confidence": float(probability[*index.T].mean()),
         }
-        for index in parts(mask.voxels)
+        for index in (part.voxels for part in parts(mask.voxels))
     ]
 
 
@@ -36,23 +36,42 @@ def measure_polyps(mask: np.ndarray, probability: np.ndarray) -> list[dict[str, 
     """Area, and the box's top left corner and size, in pixels."""
     return [
         {
-            "area_px": len(index),
-            **dict(zip(("x", "y"), index.min(axis=0)[::-1].tolist(), strict=True)),
-            **dict(zip(("width", "height"), (np.ptp(index, axis=0)[::-1] + 1).tolist(), strict=True)),
-            "confidence": float(probability[*index.T].mean()),
+            "area_px": part.size,
+            "x": part.box[1].start,
+            "y": part.box[0].start,
+            "width": part.inside.shape[1],
+            "height": part.inside.shape[0],
+            "confidence": float(probability[part.box][part.inside].mean()),
         }
-        for index in parts(mask)
+        for part in parts(mask)
     ]
 
 
-def parts(mask: np.ndarray) -> Iterator[np.ndarray]:
-    """The (count, axes) indices of each part. Voxels that touch at a corner are one part."""
-    box = bounding_box(mask)
-    if mask[box].size:
-        labels, _ = ndimage.label(mask[box], np.ones((3,) * mask.ndim))
-        found = ndimage.value_indices(labels, ignore_value=0).values()
-        for index in sorted(found, key=lambda index: -len(index[0])):
-            yield np.column_stack(index) + [side.start for side in box]
+class Part(NamedTuple):
+    """A connected part of a mask: its bounding box, and which voxels of that box it holds."""
+
+    box: tuple[slice, ...]
+    inside: np.ndarray
+    size: int
+
+    @property
+    def voxels(self) -> np.ndarray:
+        """Their (size, axes) indices."""
+        return np.argwhere(self.inside) + np.array([side.start for side in self.box])
+
+
+def parts(mask: np.ndarray) -> list[Part]:
+    """Largest first. Voxels that touch at a corner are one part."""
+    outer = bounding_box(mask)
+    if not mask[outer].size:
+        return []
+    labels, _ = ndimage.label(mask[outer], np.ones((3,) * mask.ndim))
+    found = []
+    for number, box in enumerate(ndimage.find_objects(labels), 1):
+        inside = labels[box] == number
+        moved = (slice(a.start + b.start, a.start + b.stop) for a, b in zip(outer, box, strict=True))
+        found.append(Part(tuple(moved), inside, int(np.count_nonzero(inside))))
+    return sorted(found, key=lambda part: -part.size)
 
 
 def _diameter(pixels: np.ndarray, steps_mm: np.ndarray) -> float:

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 from PIL import Image, ImageDraw, ImageFont
 from scipy import ndimage
+from torch.nn import functional as F
 
 from monai_ext.evaluation.lesions import parts
 from monai_ext.evaluation.metrics import bounding_box
@@ -29,7 +31,7 @@ def scan_preview(scan: Volume, prediction: np.ndarray, reference: np.ndarray | N
     ]
     scan = scan.oriented("LPS")
     centre = np.array(scan.voxels.shape) // 2
-    if (lesion := next((part for mask, _ in masks for part in parts(mask)), None)) is not None:
+    if (lesion := next((part.voxels for mask, _ in masks for part in parts(mask)), None)) is not None:
         centre = lesion[np.linalg.norm((lesion - lesion.mean(axis=0)) * scan.spacing, axis=1).argmin()]
     sheet = Image.new("RGB", (3 * PANEL, PANEL))
     draw, font = ImageDraw.Draw(sheet), ImageFont.load_default(16)
@@ -75,4 +77,7 @@ def _cut(voxels: np.ndarray, axis: int, centre: np.ndarray) -> np.ndarray:
 
 
 def _resized(pixels: np.ndarray, size: Sequence[int]) -> np.ndarray:
-    return np.asarray(Image.fromarray(pixels).resize((size[0], size[1]), Image.Resampling.BILINEAR))
+    """To (width, height). Several times faster than Pillow on a full-HD frame."""
+    planes = torch.from_numpy(np.require(np.atleast_3d(pixels), requirements="CW")).permute(2, 0, 1)
+    resized = F.interpolate(planes[None], (int(size[1]), int(size[0])), mode="bilinear", antialias=True)
+    return resized[0].permute(1, 2, 0).numpy().reshape(size[1], size[0], *pixels.shape[2:])

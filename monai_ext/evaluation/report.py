@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import io
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -49,16 +50,19 @@ COLUMNS = {
 def write_report(folder: Path, rows: Sequence[Mapping[str, Any]], means: Sequence[Mapping[str, Any]] = ()) -> None:
     """Failures come first; scored cases follow from worst to best."""
     done = sorted((row for row in rows if "error" not in row), key=lambda row: row.get("scores", {}).get("dice", 0))
-    write_page(
-        "report.html.jinja",
-        folder / "report.html",
-        title="lesionseg report",
-        done=done,
-        failed=[row for row in rows if "error" in row],
-        means=means,
-        models=list(dict.fromkeys(row["model"] for row in done)),
-        picture=lambda case: embedded(folder / case / "preview.png"),
-    )
+    with ThreadPoolExecutor(4) as pool:
+        write_page(
+            "report.html.jinja",
+            folder / "report.html",
+            title="lesionseg report",
+            done=done,
+            failed=[row for row in rows if "error" in row],
+            means=means,
+            models=list(dict.fromkeys(row["model"] for row in done)),
+            pictures=lambda batch: zip(
+                batch, pool.map(embedded, (folder / row["case"] / "preview.png" for row in batch)), strict=True
+            ),
+        )
 
 
 def write_page(template: str, path: Path, **content: Any) -> None:

@@ -17,7 +17,7 @@ from monai_ext.datalist import Case, name_cases
 from monai_ext.errors import CasesFailed, cause_of, scrub
 from monai_ext.evaluation.metrics import overlap_scores
 from monai_ext.inference.hardware import Hardware
-from monai_ext.inference.lanes import count_lanes, in_lanes
+from monai_ext.inference.lanes import SPARE_FRAMES, count_lanes, in_lanes
 from monai_ext.transforms.base import like, plain
 
 log = logging.getLogger(__name__)
@@ -83,7 +83,7 @@ class CaseEvaluator(SupervisedEvaluator):
     def segment_frames(self, frames: Iterable[tuple[float, Any]]) -> Generator[tuple[float, Case], None, None]:
         """A video's times and frames, in order. For handlers, during `run`."""
         lanes, threads = count_lanes(self.hardware), self.hardware.threads
-        return in_lanes(lambda frame: (frame[0], self.segment(frame[1])), frames, lanes, threads)
+        return in_lanes(lambda frame: (frame[0], self.segment(frame[1])), frames, lanes, threads, SPARE_FRAMES)
 
     def _work(self, index: int) -> Case:
         case = self.dataset[index]
@@ -115,7 +115,8 @@ class CaseEvaluator(SupervisedEvaluator):
         self.rows = []
         if self.state.epoch_length:
             lanes = count_lanes(self.hardware, list(filter(_needs_network, self.dataset.data)))
-            self.data_loader = in_lanes(self._work, range(len(self.dataset)), lanes, self.hardware.threads)
+            spare = SPARE_FRAMES * all(case.get("kind") == "frame" for case in self.dataset.data)
+            self.data_loader = in_lanes(self._work, range(len(self.dataset)), lanes, self.hardware.threads, spare)
             # The mode is set once for all lanes, so that none can switch the network back under another.
             with self.mode(self.network), closing(self.data_loader):
                 super().run(global_epoch)

@@ -20,6 +20,8 @@ Result = TypeVar("Result")
 MAX_LANES = 8
 #: The voxels that may be in memory at once, for the main process and for each worker: two ordinary chest scans.
 VOXEL_BUDGET = 80_000_000
+#: Frames are small, so this many more may wait their turn.
+SPARE_FRAMES = 3
 
 
 def count_lanes(hardware: Hardware, cases: Sequence[Case] | None = None) -> int:
@@ -31,11 +33,12 @@ def count_lanes(hardware: Hardware, cases: Sequence[Case] | None = None) -> int:
 
 
 def in_lanes(
-    work: Callable[[Item], Result], items: Iterable[Item], lanes: int, threads: int
+    work: Callable[[Item], Result], items: Iterable[Item], lanes: int, threads: int, spare: int = 0
 ) -> Generator[Result, None, None]:
     """`map`, on `lanes` items at a time, among which torch's `threads` are shared out.
 
-    The result that the caller holds counts as one of the lanes, so memory does not grow with the items.
+    At most `lanes` plus `spare` items are in memory, with the result that the caller holds. Without any to spare, a
+    lane that is done waits for those before it and for the caller.
     """
     if lanes == 1:
         yield from map(work, items)
@@ -47,7 +50,7 @@ def in_lanes(
         with ThreadPoolExecutor(lanes, initializer=torch.set_num_threads, initargs=(share,)) as pool:
             for item in items:
                 pending.append(pool.submit(work, item))
-                if len(pending) == lanes:
+                if len(pending) == lanes + spare:
                     yield pending.popleft().result()
             while pending:
                 yield pending.popleft().result()

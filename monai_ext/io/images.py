@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 import numpy as np
+from imagecodecs import PNG, png_encode
 from PIL import Image, ImageOps
 
 from monai_ext.errors import InputError, reading
@@ -66,11 +67,10 @@ def read_mask_for(path: Path, image_path: Path, shape: tuple[int, ...]) -> np.nd
 
 
 def write_image(path: Path, pixels: np.ndarray) -> None:
-    """A bool array is written as 0 and 255."""
+    """As PNG; a bool array as 0 and 255. Pillow takes twice as long, since it tries every filter on every row."""
+    pixels = np.ascontiguousarray(pixels * np.uint8(255) if pixels.dtype == bool else pixels)
     with atomic(path) as partial:
-        Image.fromarray(pixels.astype(np.uint8) * 255 if pixels.dtype == bool else pixels).save(
-            partial, compress_level=1
-        )
+        partial.write_bytes(png_encode(pixels, level=1, filter=PNG.FILTER.SUB, strategy=PNG.STRATEGY.RLE))
 
 
 def _decode(path: Path, keep_palette: bool) -> tuple[np.ndarray, int]:
