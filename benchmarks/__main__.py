@@ -30,7 +30,7 @@ def main() -> None:
         "frames": polyp_frames.against_plain_loop,
         "commands": commands.each_command,
         "scale": commands.at_ten_times,
-        "gpu": lambda inputs: chain(gpu.against_eager(), polyp_frames.against_plain_loop(inputs, "cuda", 48)),
+        "gpu": lambda inputs: chain(gpu.against_eager(), polyp_frames.against_plain_loop(inputs, "cuda")),
     }
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(parts)} (default: all)")

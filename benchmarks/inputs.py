@@ -68,11 +68,11 @@ class Inputs:
         return root
 
     def frames(self, count: int, size: tuple[int, int]) -> Path:
-        """A folder of JPEG frames of `size` (width, height)."""
+        """A folder of JPEG frames of `size` (width, height). Real ones are test frames, since doubt costs time."""
         (root := self.folder / f"frames{count}x{size[0]}").mkdir(exist_ok=True)
-        real = walk(self.real / "polyp" / "TrainDataset" / "images") if self.real else []
+        real = sorted(self.real.glob("polyp/TestDataset/*/images/*")) if self.real else []
         for number in range(count):
-            pixels = read_image(real[number * 7 % len(real)]) if real else colon_phantom(number)[0]
+            pixels = read_image(real[number * len(real) // count]) if real else colon_phantom(number)[0]
             Image.fromarray(pixels).resize(size).save(root / f"{number}.jpg", quality=95)
         return root
 

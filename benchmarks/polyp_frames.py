@@ -23,14 +23,14 @@ from monai_ext.io.images import read_mask
 from monai_ext.transforms.frames import IMAGENET_MEAN, IMAGENET_STD
 
 
-def against_plain_loop(inputs: Inputs, device: str = "cpu", count: int = 12) -> list[Row]:
+def against_plain_loop(inputs: Inputs, device: str = "cpu", count: int = 48) -> list[Row]:
     return [_compare(inputs, device, count, size) for size in ((384, 288), (1920, 1080))]
 
 
 def _compare(inputs: Inputs, device: str, count: int, size: tuple[int, int]) -> Row:
     frames, out = inputs.frames(count, size), inputs.folder / f"masks-{device}-{size[0]}"
     run = workflow(find_bundle("sdaformer"), "inference.json", dataset_dir=frames, output_dir=out, device=device)
-    network = copy.deepcopy(run.evaluator.network).to(memory_format=torch.contiguous_format).eval()
+    network = copy.deepcopy(run.parser.get_parsed_content("network")).to(memory_format=torch.contiguous_format).eval()
     (plain := out.with_name(f"plain-{out.name}")).mkdir()
 
     def ours() -> None:

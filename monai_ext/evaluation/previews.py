@@ -78,6 +78,6 @@ def _cut(voxels: np.ndarray, axis: int, centre: np.ndarray) -> np.ndarray:
 
 def _resized(pixels: np.ndarray, size: Sequence[int]) -> np.ndarray:
     """To (width, height). Several times faster than Pillow on a full-HD frame."""
-    planes = torch.from_numpy(np.require(np.atleast_3d(pixels), requirements="CW")).permute(2, 0, 1)
+    planes = torch.from_numpy(np.require(np.atleast_3d(pixels), requirements=["C", "W"])).permute(2, 0, 1)
     resized = F.interpolate(planes[None], (int(size[1]), int(size[0])), mode="bilinear", antialias=True)
     return resized[0].permute(1, 2, 0).numpy().reshape(size[1], size[0], *pixels.shape[2:])

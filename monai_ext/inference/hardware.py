@@ -7,9 +7,12 @@ from typing import TypeVar
 from weakref import WeakKeyDictionary
 
 import torch
+from monai.utils import str2bool
 
 from monai_ext.errors import InputError, whole_number
 from monai_ext.inference.graphs import Graphs, Network
+from monai_ext.inference.int8 import has_int8
+from monai_ext.inference.shortcuts import shortened
 
 Module = TypeVar("Module", bound=torch.nn.Module)
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -42,8 +45,8 @@ class Hardware:
         self, device: str | torch.device = "auto", precision: str = "auto", workers: int | str = "auto"
     ) -> None:
         self.device = choose_device(device)
-        cuda = self.device.type == "cuda"
-        if precision == "auto":
+        cuda, free = self.device.type == "cuda", precision == "auto"
+        if free:
             if cuda:
                 precision = "bf16" if torch.cuda.get_device_capability(self.device)[0] >= 8 else "fp16"
             else:
@@ -51,6 +54,7 @@ class Hardware:
         if precision not in PRECISIONS:
             raise InputError(f"no precision {precision!r}; choose from auto, {', '.join(PRECISIONS)}")
         self.precision, self.dtype = precision, PRECISIONS[precision]
+        self._may_shorten = free and precision == "fp32" and self.device.type == "cpu" and has_int8()
         if workers == "auto":
             cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
             cores //= int(os.environ.get("LOCAL_WORLD_SIZE", 1))
@@ -75,6 +79,10 @@ class Hardware:
     def place(self, network: Module) -> Module:
         """Move a network to the device, in the memory layout that its convolutions run fastest in."""
         return network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def shorten(self, network: torch.nn.Module, wanted: bool | str = True) -> torch.nn.Module:
+        """A trained network with its `shortcuts`, where the precision is `auto` and the CPU has nothing faster."""
+        return shortened(network) if str2bool(wanted) and self._may_shorten else network
 
     def forward(self, network: torch.nn.Module, images: torch.Tensor) -> torch.Tensor:
         """float32 logits of a (batch, channels, H, W) batch. A GPU replays a network that is `replayable`."""

@@ -8,7 +8,7 @@ from monai_ext.transforms.augment import (
     RandTissued,
     RandWarpd,
 )
-from monai_ext.transforms.clean import DropSpecksd, SmoothAlongBodyd
+from monai_ext.transforms.clean import DropFaintPartsd, DropSpecksd, SmoothAlongBodyd
 from monai_ext.transforms.ct import (
     AxialSlices,
     AxialSlicesd,
@@ -37,6 +37,7 @@ __all__ = [
     "CropLungs",
     "CropLungsd",
     "DropBlankd",
+    "DropFaintPartsd",
     "DropSpecksd",
     "LoadFramed",
     "LoadScand",

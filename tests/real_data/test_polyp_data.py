@@ -1,8 +1,10 @@
 import pytest
+import torch
 
 import lesionseg
 from monai_ext.evaluation.score_files import score_files
 from monai_ext.files import walk
+from monai_ext.inference.int8 import has_int8
 from monai_ext.io.images import read_image, read_mask
 from tests.support import dice
 
@@ -33,3 +35,14 @@ def test_the_shipped_weights_outline_real_polyps(real_data, tmp_path):
         for row in rows
     ]
     assert sum(scores) / 8 > 0.85
+
+
+@pytest.mark.skipif(not has_int8(), reason="this CPU has no 8-bit kernels")
+def test_the_shortcuts_give_nearly_the_exact_masks(real_data, tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+    frames = walk(real_data / "polyp" / "TrainDataset" / "images")[::120]
+    for precision in ("auto", "fp32"):
+        lesionseg.segment(frames, tmp_path / precision, device="cpu", precision=precision)
+    masks = [map(read_mask, sorted(tmp_path.glob(f"{precision}/*/mask.png"))) for precision in ("auto", "fp32")]
+    scores = list(map(dice, *masks))
+    assert len(scores) == len(frames) and 0.95 < min(scores) < 1 and sum(scores) / len(scores) > 0.99

@@ -12,8 +12,8 @@ from monai_ext.inference.lanes import count_lanes, in_lanes
 from monai_ext.io.volumes import Volume, write_volume
 
 
-@given(st.integers(0, 12), st.integers(1, 4))
-def test_results_come_in_order_and_no_more_than_the_lanes_are_ever_held(count, width):
+@given(st.integers(0, 12), st.integers(1, 4), st.integers(0, 2))
+def test_results_come_in_order_and_no_more_than_the_lanes_are_ever_held(count, width, spare):
     begun = []
 
     def work(item):
@@ -21,8 +21,8 @@ def test_results_come_in_order_and_no_more_than_the_lanes_are_ever_held(count, w
         time.sleep(0.001 * (item % 3 == 0))
         return item
 
-    for number, item in enumerate(in_lanes(work, range(count), width, threads=1)):
-        assert item == number and len(begun) <= number + width
+    for number, item in enumerate(in_lanes(work, range(count), width, threads=1, spare=spare)):
+        assert item == number and len(begun) <= number + width + spare
     assert len(begun) == count
 
 

@@ -55,3 +55,22 @@ def test_a_poor_view_keeps_the_label_on_the_polyp():
         assert bright[inside].mean() > 10 * bright[~inside].mean() and 0 <= bright.min() <= bright.max() <= 255
         moved += not torch.equal(seen["label"], label)
     assert 2 < moved < 15
+
+
+@pytest.mark.parametrize(
+    ("peaks", "settings", "left"),
+    [
+        ((9, 1, 2), {"min_peak": 0.8}, [True, False, True]),
+        ((0.5, 1, -1), {"min_peak": 0.8}, [False, True, False]),
+        ((9, 1, 2), {"min_peak": 0}, [True, True, True]),
+        ((9, -0.5, 2), {"min_peak": 0.8, "threshold": 0.3}, [True, False, True]),
+        ((-1, -1, -1), {"min_peak": 0.8}, [False, False, False]),
+    ],
+)
+def test_faint_crumbs_go_but_never_a_frames_only_finding(peaks, settings, left):
+    logits = torch.full((1, 5, 12), -9.0)
+    logits[0, 1:3, ::4] = torch.tensor(peaks)
+    given, threshold = logits.clone(), settings.get("threshold", 0.5)
+    cleaned = ours.DropFaintPartsd("pred", **settings)({"pred": given})["pred"]
+    assert (cleaned[0, 1, ::4].sigmoid() > threshold).tolist() == left
+    assert torch.equal(given, logits) and (cleaned <= logits).all()

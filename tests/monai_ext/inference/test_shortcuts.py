@@ -1,0 +1,134 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import nn
+
+from data_prep.phantoms import colon_phantom
+from lesionseg.bundles import find_bundle, workflow
+from monai_ext.inference import Hardware, shortcuts
+from monai_ext.inference.int8 import Int8Linear, has_int8
+from monai_ext.inference.shortcuts import ExactInDoubt, Groups, Int8Block, black_groups, likest_groups, shortened
+from monai_ext.networks import SDAFormer
+from monai_ext.transforms.frames import IMAGENET_MEAN, IMAGENET_STD
+
+needs_int8 = pytest.mark.skipif(not has_int8(), reason="this CPU has no 8-bit kernels")
+
+
+def error(found, expected):
+    return float((found - expected).norm() / expected.norm())
+
+
+def normalised(pixels):
+    return (torch.from_numpy(pixels).permute(2, 0, 1) - IMAGENET_MEAN) / IMAGENET_STD
+
+
+@pytest.fixture(autouse=True)
+def no_gradients():
+    with torch.no_grad():
+        yield
+
+
+@pytest.fixture(scope="module")
+def shipped():
+    return (
+        workflow(find_bundle("sdaformer"), "inference.json", device="cpu").parser.get_parsed_content("network").eval()
+    )
+
+
+@needs_int8
+@given(st.integers(0, 10**6), st.integers(1, 40))
+def test_every_row_is_as_exact_whatever_the_size_of_the_others(seed, rows):
+    torch.manual_seed(seed)
+    linear, gain = nn.Linear(64, 48), torch.randn(48)
+    x = (torch.randn(rows, 64) + torch.randn(rows, 1)) * 10 ** (6 * torch.rand(rows, 1) - 3)
+    assert max(map(error, Int8Linear(linear, gain)(x.clone()), linear(x) * gain)) < 0.03
+
+
+@needs_int8
+def test_the_largest_products_do_not_saturate_and_flat_rows_are_exact():
+    linear, x = nn.Linear(64, 4), torch.ones(3, 64)
+    linear.weight.copy_(torch.tensor([[1.0], [-1.0], [0.0], [0.5]]))
+    x[0, 0], x[2] = 0, 0
+    assert torch.allclose(Int8Linear(linear)(x.clone()), linear(x), rtol=0.01, atol=1e-6)
+
+
+@given(st.integers(0, 10**6), st.integers(0, 2))
+def test_merging_loses_no_token_and_an_update_reaches_each_member(seed, kept):
+    torch.manual_seed(seed)
+    groups = Groups(tokens := torch.randn(41, 8))
+    for count in (12, 8):
+        groups.merge(likest_groups(groups.means, count, kept))
+    assert len(groups.means) == 21 and groups.sizes.sum() == 41 and torch.equal(groups.means[:kept], tokens[:kept])
+    assert torch.allclose(groups.sizes @ groups.means, tokens.sum(dim=0), atol=1e-4)
+    groups.means = groups.means + 3
+    assert torch.allclose(groups.tokens(), tokens + 3, atol=1e-5)
+
+
+def test_the_likest_tokens_merge_first():
+    tokens = torch.tensor([[0.0], [0.0], [10.0], [20.0], [30.0], [10.5], [50.0]])
+    assert likest_groups(tokens, 1, kept=1).tolist() == [0, 1, 2, 3, 4, 2, 6]
+
+
+@needs_int8
+def test_a_merged_token_draws_the_attention_of_its_members(shipped):
+    torch.manual_seed(0)
+    block, tokens, sizes = shipped.encoder.blocks[7], torch.randn(6, 384), torch.tensor([1, 30, 1, 1, 5, 1])
+    expected = block(tokens.repeat_interleave(sizes, dim=0)[None])[0][sizes.cumsum(0) - 1] - tokens
+    weighed, unweighed = (Int8Block(block)(tokens, each) - tokens for each in (sizes.float(), torch.ones(6)))
+    assert error(weighed, expected) < 0.05 < error(unweighed, expected)
+
+
+def test_only_the_black_border_merges_and_not_dark_tissue():
+    pixels = np.full((8 * 14, 9 * 14, 3), (22, 8, 5), np.uint8)
+    pixels[:, :28] = 11
+    pixels[3, 3] = 200  # A caption's edge.
+    names = black_groups(normalised(pixels), 14).view(8, 9)
+    assert names[:, 2:].unique().numel() == 8 * 7
+    assert sorted(names[:, :2].unique(return_counts=True)[1].tolist()) == [1, 4, 11]
+    assert names.unique().numel() == 8 * 7 + 3
+
+
+def test_a_frame_in_doubt_is_done_exactly_and_no_other():
+    logits = torch.full((4, 1, 10, 10), -9.0)  # The first is surely empty.
+    logits[1, 0, :5], logits[1, 0, 5, :4] = 9, 0  # Sure, but for some of its edge.
+    logits[2, 0, :5], logits[2, 0, 0] = 1, 9  # Mostly faint.
+    logits[3, 0, 0, 0] = -1  # Nearly a finding.
+    found = ExactInDoubt(torch.clone, torch.neg)(logits)
+    assert torch.equal(found[:2], logits[:2]) and torch.equal(found[2:], -logits[2:])
+
+
+@needs_int8
+@pytest.mark.parametrize("shape", [(322, 322), (100, 150)])
+def test_a_frame_comes_out_the_same_in_a_batch_and_the_network_is_left_alone(shipped, shape):
+    images = torch.stack([normalised(colon_phantom(seed, shape)[0]) for seed in (1, 2)])
+    images[0, :, :40] = normalised(np.zeros((1, 1, 3), np.uint8))
+    exact, short = shipped(images), shortened(shipped).short
+    assert error(together := short(images), exact) < 0.15
+    assert error(torch.cat([short(image[None]) for image in images]), together) < 0.1
+    assert torch.equal(shipped(images), exact)
+
+
+@pytest.mark.parametrize(
+    ("config", "settings", "taken"),
+    [
+        ("inference.json", {}, True),
+        ("inference.json", {"precision": "fp32"}, False),
+        ("inference.json", {"shortcuts": "false"}, False),
+        ("evaluate.json", {}, False),
+        ("evaluate.json", {"shortcuts": True}, True),
+    ],
+)
+@needs_int8
+def test_inference_takes_the_shortcuts_and_evaluation_does_not(monkeypatch, config, settings, taken):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+    made = workflow(find_bundle("sdaformer"), config, device="cpu", cases=iter(()), **settings)
+    assert isinstance(made.evaluator.network, ExactInDoubt) == taken
+
+
+def test_other_encoders_and_a_cpu_with_bf16_take_none(monkeypatch, shipped):
+    assert shortcuts.ENCODER in shipped.encoder.name
+    assert all(shortened(network) is network for network in (SDAFormer("test_vit"), SDAFormer("test_resnet")))
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
+    assert Hardware("cpu").shorten(shipped) is shipped
