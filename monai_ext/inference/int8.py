@@ -35,7 +35,9 @@ class Int8Linear(nn.Module):
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         low = x.amin(dim=1, keepdim=True)
         step = (x.amax(dim=1, keepdim=True) - low).div_(255).clamp_(min=1e-20)
-        codes = x.sub_(low - step / 2).mul_(1 / step).short().byte()  # The direct cast is not vectorised.
+        codes = (
+            x.sub_(low.sub(step, alpha=0.5)).mul_(step.reciprocal()).short().byte()
+        )  # The direct cast is not vectorised.
         y = torch.ops.onednn.qlinear_pointwise(
             codes, 1.0, 0, self.packed, self.steps, self.zeros, None, 1.0, 0, torch.float32, "none", [], ""
         )

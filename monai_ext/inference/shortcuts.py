@@ -1,12 +1,9 @@
-"""SDAFormer on a CPU without bf16: its ViT multiplies in 8 bits, and works on like tokens as one.
-
-The merging follows Bolya et al., "Token Merging: Your ViT But Faster" (ICLR 2023). Neither shortcut is exact.
-"""
+"""SDAFormer on a CPU without bf16: its ViT multiplies in 8 bits and merges like tokens, unless a frame is in doubt."""
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Callable
+from collections.abc import Iterable
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -15,112 +12,63 @@ from torch import nn
 from torch.nn import functional as F
 
 from monai_ext.inference.int8 import Int8Linear
-from monai_ext.networks.sdaformer_encoders import ViTEncoder
-from monai_ext.transforms.frames import IMAGENET_MEAN, IMAGENET_STD
+from monai_ext.inference.merging import Groups, black_groups, likest_groups
+from monai_ext.networks import SDAFormer
 
 #: The encoder on which the shortcuts have been measured against exact arithmetic.
 ENCODER = "vit_small_patch14_dinov2"
-#: A patch of an endoscope's black border stays below the first grey level, and spreads over less than the second.
-BLACK_BELOW, BLACK_SPREAD = 25, 12
-#: Black patches merge from the start, within squares of this many patches a side.
-BLACK_SQUARE = 6
-#: The share of a frame's tokens that each block sees at most. The first half still needs their fine differences.
-SEEN_SHARES = (1, 1, 1, 1, 1, 1, 0.8, 0.56, 0.39, 0.275, 0.19, 0.135)
+#: The share of a frame's tokens that each later block sees at most. The earlier ones need their fine differences.
+LATE_SHARES = (0.8, 0.56, 0.39, 0.275, 0.19, 0.135)
 FEWEST_TOKENS = 64
-#: An outline is in doubt if its masks at this logit and at minus this overlap with a Dice below `FIRM_DICE`.
-MARGIN, FIRM_DICE = 2.0, 0.75
+#: Each try's shares, and the margin and Dice by which its outline must be firm. After these comes the exact network.
+TRIES = ((LATE_SHARES, 2.0, 0.9), ((1.0,) * len(LATE_SHARES), 0.5, 0.75))
 
 
 def shortened(network: nn.Module) -> nn.Module:
     """`network` with the shortcuts, for inference with the weights it has now; or itself if there are none for it."""
-    encoder = getattr(network, "encoder", None)
-    if type(encoder) is not ViTEncoder or not encoder.name.startswith(ENCODER):
-        return network
-    # The memo puts the new encoder in the old one's place.
-    return ExactInDoubt(copy.deepcopy(network, {id(encoder): ShortViTEncoder(encoder)}), network).eval()
+    return Shortened(network) if type(network) is SDAFormer and network.encoder.name.startswith(ENCODER) else network
 
 
-class ExactInDoubt(nn.Module):
-    """Logits from `short`, except for frames whose outline a small error could change: those come from `exact`."""
+def is_firm(logits: torch.Tensor, margin: float, dice: float) -> bool:
+    """Whether the masks of `logits` raised and lowered by `margin` overlap at `dice`."""
+    sure, possible = (int((logits > cut).count_nonzero()) for cut in (margin, -margin))
+    return 2 * sure >= dice * (sure + possible)
 
-    def __init__(self, short: nn.Module, exact: nn.Module) -> None:
+
+class Shortened(nn.Module):
+    def __init__(self, exact: Any) -> None:
         super().__init__()
-        self.short, self.exact = short, exact
+        self.exact, self.encoder = exact.eval(), exact.encoder
+        self.blocks = nn.ModuleList(map(Int8Block, self.encoder.blocks))
+        self.position_at = lru_cache(2)(self.encoder.position_at)
 
-    @torch.no_grad()
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         with torch.inference_mode():
-            logits = self.short(images)
-        logits = logits.clone()  # An ordinary tensor again, which may be written to.
-        sure, possible = ((logits > cut).flatten(1).sum(dim=1) for cut in (MARGIN, -MARGIN))
-        if (doubtful := 2 * sure < FIRM_DICE * (sure + possible)).any():
-            logits[doubtful] = self.exact(images[doubtful])
-        return logits
+            logits = [self._frame(image) for image in images.split(1)]
+        return torch.cat(logits)
 
+    def _frame(self, image: torch.Tensor) -> torch.Tensor:
+        encoder, early = self.encoder, len(self.blocks) - len(LATE_SHARES)
+        grid = encoder.embed(fitted := encoder.fitted(image))
+        tokens = encoder.tokens(grid + self.position_at(*grid.shape[2:]))[0]
+        names = torch.cat([torch.arange(-encoder.prefix.shape[1], 0), black_groups(fitted[0], encoder.patch)])
+        halfway, tapped = self._through(Groups.singly(tokens).merged(names), 0, (1.0,) * early)
+        for shares, margin, dice in TRIES:
+            maps = encoder.maps(tapped + self._through(halfway, early, shares)[1], grid, image)
+            if is_firm(logits := self.exact.decode(maps, image), margin, dice):
+                return logits
+        return self.exact(image)
 
-class ShortViTEncoder(ViTEncoder):
-    def __init__(self, exact: ViTEncoder) -> None:
-        blocks = nn.ModuleList(map(Int8Block, exact.blocks))
-        self.__dict__.update(copy.deepcopy(exact, {id(exact.blocks): blocks}).__dict__)
-        self.position_at = lru_cache(2)(exact.position_at)  # type: ignore[method-assign]
-
-    def tap(self, tokens: torch.Tensor, images: torch.Tensor) -> list[torch.Tensor]:
-        return [torch.stack(taps) for taps in zip(*map(self._tap_frame, tokens, images), strict=True)]
-
-    def _tap_frame(self, tokens: torch.Tensor, image: torch.Tensor) -> list[torch.Tensor]:
-        groups, kept, tapped = Groups(tokens), self.prefix.shape[1], []
-        groups.merge(torch.cat([torch.arange(-kept, 0), black_groups(image, self.patch)]))
-        for index, (block, share) in enumerate(zip(self.blocks, SEEN_SHARES, strict=True)):
-            if (count := len(groups.means) - max(round(share * len(tokens)), FEWEST_TOKENS)) > 0:
-                groups.merge(likest_groups(groups.means, count, kept))
-            groups.means = block(groups.means, groups.sizes)
-            if index in self.taps:
-                tapped.append(groups.tokens())
-        return tapped
-
-
-class Groups:
-    """(tokens, channels) as their groups' `means`, which blocks update, and differences from those, which stay."""
-
-    def __init__(self, tokens: torch.Tensor) -> None:
-        self.means, self.sizes = tokens, torch.ones(len(tokens))
-        self._group, self._differences = torch.arange(len(tokens)), torch.zeros_like(tokens)
-
-    def merge(self, names: torch.Tensor) -> None:
-        """Join the groups that are given the same number. The new ones are in the order of those numbers."""
-        distinct, into = names.unique(return_inverse=True)
-        sizes = torch.zeros(len(distinct)).index_add_(0, into, self.sizes)
-        shares = self.means * (self.sizes / sizes[into])[:, None]
-        means = shares.new_zeros(len(sizes), shares.shape[1]).index_add_(0, into, shares)
-        self._differences += (self.means - means.index_select(0, into)).index_select(0, self._group)
-        self.means, self.sizes, self._group = means, sizes, into[self._group]
-
-    def tokens(self) -> torch.Tensor:
-        return self.means.index_select(0, self._group).add_(self._differences)
-
-
-def black_groups(image: torch.Tensor, patch: int) -> torch.Tensor:
-    """A number for each patch of a normalised frame, row by row. Only black patches of one square share theirs."""
-    bands = image.permute(1, 2, 0).reshape(image.shape[1] // patch, patch, -1)
-
-    def grey(extreme: Callable[..., torch.Tensor]) -> torch.Tensor:
-        levels = extreme(bands, 1).view(len(bands), -1, patch, 3) * IMAGENET_STD.flatten() + IMAGENET_MEAN.flatten()
-        return extreme(levels, (2, 3))
-
-    high, low = grey(torch.amax), grey(torch.amin)
-    rows, columns = torch.meshgrid(*map(torch.arange, high.shape), indexing="ij")
-    own = rows * high.shape[1] + columns
-    square = high.numel() + own[rows // BLACK_SQUARE, columns // BLACK_SQUARE]
-    return torch.where((high < BLACK_BELOW) & (high - low < BLACK_SPREAD), square, own).flatten()
-
-
-def likest_groups(tokens: torch.Tensor, count: int, kept: int) -> torch.Tensor:
-    """A number for each token. After the first `kept`, `count` of every other one take that of their likest."""
-    distance, partner = torch.cdist(tokens[kept::2], tokens[kept + 1 :: 2]).min(dim=1)
-    leaving = distance.topk(count, largest=False).indices
-    names = torch.arange(len(tokens))
-    names[kept + 2 * leaving] = kept + 2 * partner[leaving] + 1
-    return names
+    def _through(self, groups: Groups, first: int, shares: Iterable[float]) -> tuple[Groups, list[torch.Tensor]]:
+        """The groups after a block for each share, and the tokens at the encoder's taps among those blocks."""
+        tapped = []
+        for index, share in enumerate(shares, first):
+            if (count := len(groups.means) - max(round(share * len(groups.group_of)), FEWEST_TOKENS)) > 0:
+                groups = groups.merged(likest_groups(groups.means, count, kept=self.encoder.prefix.shape[1]))
+            groups = replace(groups, means=self.blocks[index](groups.means, groups.sizes))
+            if index in self.encoder.taps:
+                tapped.append(groups.tokens()[None])
+        return groups, tapped
 
 
 class Int8Block(nn.Module):

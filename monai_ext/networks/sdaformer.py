@@ -106,7 +106,9 @@ class SDAFormer(nn.Module):
         return self.encoder.layers()
 
     def forward(self, image: torch.Tensor) -> torch.Tensor:
-        stages = self.encoder(image)
+        return self.decode(self.encoder(image), image)
+
+    def decode(self, stages: list[torch.Tensor], image: torch.Tensor) -> torch.Tensor:
         maps = []
         for stage, reduction in enumerate(self.reductions):
             maps.append(reduction(stages[stage]))

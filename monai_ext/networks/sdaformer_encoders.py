@@ -89,29 +89,33 @@ class ViTEncoder(nn.Module):
         return [embedding, *blocks[:-1], [*blocks[-1], *self.norm.parameters()]]
 
     def forward(self, x: torch.Tensor) -> list[torch.Tensor]:
-        size = [(side + self.patch // 2) // self.patch * self.patch for side in x.shape[-2:]]
-        fitted = F.interpolate(x, size=size, mode="bilinear", align_corners=False)
-        grid = self.embed(fitted)
-        grid = grid + self.position_at(grid.shape[-2], grid.shape[-1])
-        tokens = self.norm_pre(torch.cat([self.prefix.expand(x.shape[0], -1, -1), to_tokens(grid)], dim=1))
-        tapped = [taken[:, self.prefix.shape[1] :] for taken in self.tap(tokens, fitted)]
-        fine = self.unfold4(to_map(self.tap_norms[0](tapped[0]), grid))
-        middle = self.unfold2(to_map(self.tap_norms[1](tapped[1]), grid))
-        deep = to_map(self.norm(tapped[2]), grid)
-        fine = torch.cat([fine, resize_like(self.stem(x), fine)], dim=1)
-        return [fine, middle, deep, F.avg_pool2d(deep, 2, ceil_mode=True)]
-
-    def position_at(self, rows: int, columns: int) -> torch.Tensor:
-        return F.interpolate(self.position, size=[rows, columns], mode="bicubic", align_corners=False)
-
-    def tap(self, tokens: torch.Tensor, images: torch.Tensor) -> list[torch.Tensor]:
-        """The tokens after each third of the blocks. `images` are what they were cut from, for subclasses."""
+        grid = self.embed(self.fitted(x))
+        tokens = self.tokens(grid + self.position_at(grid.shape[-2], grid.shape[-1]))
         tapped = []
         for index, block in enumerate(self.blocks):
             tokens = block(tokens)
             if index in self.taps:
                 tapped.append(tokens)
-        return tapped
+        return self.maps(tapped, grid, x)
+
+    def fitted(self, x: torch.Tensor) -> torch.Tensor:
+        """Resized to whole patches."""
+        size = [(side + self.patch // 2) // self.patch * self.patch for side in x.shape[-2:]]
+        return F.interpolate(x, size=size, mode="bilinear", align_corners=False)
+
+    def position_at(self, rows: int, columns: int) -> torch.Tensor:
+        return F.interpolate(self.position, size=[rows, columns], mode="bicubic", align_corners=False)
+
+    def tokens(self, grid: torch.Tensor) -> torch.Tensor:
+        return self.norm_pre(torch.cat([self.prefix.expand(grid.shape[0], -1, -1), to_tokens(grid)], dim=1))
+
+    def maps(self, tapped: list[torch.Tensor], grid: torch.Tensor, x: torch.Tensor) -> list[torch.Tensor]:
+        tapped = [tokens[:, self.prefix.shape[1] :] for tokens in tapped]
+        fine = self.unfold4(to_map(self.tap_norms[0](tapped[0]), grid))
+        middle = self.unfold2(to_map(self.tap_norms[1](tapped[1]), grid))
+        deep = to_map(self.norm(tapped[2]), grid)
+        fine = torch.cat([fine, resize_like(self.stem(x), fine)], dim=1)
+        return [fine, middle, deep, F.avg_pool2d(deep, 2, ceil_mode=True)]
 
 
 def _prefix_tokens(vit: VisionTransformer) -> torch.Tensor:

@@ -5,7 +5,7 @@ import lesionseg
 from monai_ext.evaluation.score_files import score_files
 from monai_ext.files import walk
 from monai_ext.inference.int8 import has_int8
-from monai_ext.io.images import read_image, read_mask
+from monai_ext.io.images import read_image, read_mask, write_image
 from tests.support import dice
 
 PUBLISHED = {
@@ -38,11 +38,14 @@ def test_the_shipped_weights_outline_real_polyps(real_data, tmp_path):
 
 
 @pytest.mark.skipif(not has_int8(), reason="this CPU has no 8-bit kernels")
-def test_the_shortcuts_give_nearly_the_exact_masks(real_data, tmp_path, monkeypatch):
+@pytest.mark.parametrize("exposure", [1, 0.15])
+def test_the_shortcuts_give_nearly_the_exact_masks(real_data, tmp_path, monkeypatch, exposure):
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
     frames = walk(real_data / "polyp" / "TrainDataset" / "images")[::120]
+    for frame in frames:
+        write_image(tmp_path / "frames" / f"{frame.stem}.png", (read_image(frame) * exposure).astype("uint8"))
     for precision in ("auto", "fp32"):
-        lesionseg.segment(frames, tmp_path / precision, device="cpu", precision=precision)
+        lesionseg.segment(tmp_path / "frames", tmp_path / precision, device="cpu", precision=precision)
     masks = [map(read_mask, sorted(tmp_path.glob(f"{precision}/*/mask.png"))) for precision in ("auto", "fp32")]
     scores = list(map(dice, *masks))
     assert len(scores) == len(frames) and 0.95 < min(scores) < 1 and sum(scores) / len(scores) > 0.99

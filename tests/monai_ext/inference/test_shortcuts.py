@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -9,7 +11,8 @@ from data_prep.phantoms import colon_phantom
 from lesionseg.bundles import find_bundle, workflow
 from monai_ext.inference import Hardware, shortcuts
 from monai_ext.inference.int8 import Int8Linear, has_int8
-from monai_ext.inference.shortcuts import ExactInDoubt, Groups, Int8Block, black_groups, likest_groups, shortened
+from monai_ext.inference.merging import Groups, black_groups, likest_groups
+from monai_ext.inference.shortcuts import Int8Block, Shortened, is_firm, shortened
 from monai_ext.networks import SDAFormer
 from monai_ext.transforms.frames import IMAGENET_MEAN, IMAGENET_STD
 
@@ -21,7 +24,7 @@ def error(found, expected):
 
 
 def normalised(pixels):
-    return (torch.from_numpy(pixels).permute(2, 0, 1) - IMAGENET_MEAN) / IMAGENET_STD
+    return (torch.from_numpy(pixels).permute(2, 0, 1).float() - IMAGENET_MEAN) / IMAGENET_STD
 
 
 @pytest.fixture(autouse=True)
@@ -57,13 +60,12 @@ def test_the_largest_products_do_not_saturate_and_flat_rows_are_exact():
 @given(st.integers(0, 10**6), st.integers(0, 2))
 def test_merging_loses_no_token_and_an_update_reaches_each_member(seed, kept):
     torch.manual_seed(seed)
-    groups = Groups(tokens := torch.randn(41, 8))
+    groups = Groups.singly(tokens := torch.randn(41, 8))
     for count in (12, 8):
-        groups.merge(likest_groups(groups.means, count, kept))
+        groups = groups.merged(likest_groups(groups.means, count, kept))
     assert len(groups.means) == 21 and groups.sizes.sum() == 41 and torch.equal(groups.means[:kept], tokens[:kept])
     assert torch.allclose(groups.sizes @ groups.means, tokens.sum(dim=0), atol=1e-4)
-    groups.means = groups.means + 3
-    assert torch.allclose(groups.tokens(), tokens + 3, atol=1e-5)
+    assert torch.allclose(replace(groups, means=groups.means + 3).tokens(), tokens + 3, atol=1e-5)
 
 
 def test_the_likest_tokens_merge_first():
@@ -80,23 +82,33 @@ def test_a_merged_token_draws_the_attention_of_its_members(shipped):
     assert error(weighed, expected) < 0.05 < error(unweighed, expected)
 
 
-def test_only_the_black_border_merges_and_not_dark_tissue():
-    pixels = np.full((8 * 14, 9 * 14, 3), (22, 8, 5), np.uint8)
-    pixels[:, :28] = 11
+@pytest.mark.parametrize("exposure", [1, 0.1])
+def test_only_the_black_border_merges_and_not_dark_tissue(exposure):
+    pixels = np.full((8 * 14, 9 * 14, 3), (200.0, 120, 90))
+    pixels[:, :28], pixels[:, 28:56] = 11, (18, 8, 5)
     pixels[3, 3] = 200  # A caption's edge.
-    names = black_groups(normalised(pixels), 14).view(8, 9)
-    assert names[:, 2:].unique().numel() == 8 * 7
+    names = black_groups(normalised(pixels * exposure), 14).view(8, 9)
     assert sorted(names[:, :2].unique(return_counts=True)[1].tolist()) == [1, 4, 11]
     assert names.unique().numel() == 8 * 7 + 3
 
 
-def test_a_frame_in_doubt_is_done_exactly_and_no_other():
-    logits = torch.full((4, 1, 10, 10), -9.0)  # The first is surely empty.
-    logits[1, 0, :5], logits[1, 0, 5, :4] = 9, 0  # Sure, but for some of its edge.
-    logits[2, 0, :5], logits[2, 0, 0] = 1, 9  # Mostly faint.
-    logits[3, 0, 0, 0] = -1  # Nearly a finding.
-    found = ExactInDoubt(torch.clone, torch.neg)(logits)
-    assert torch.equal(found[:2], logits[:2]) and torch.equal(found[2:], -logits[2:])
+def test_an_outline_is_firm_unless_a_small_error_could_change_much_of_it():
+    logits = torch.full((4, 10, 10), -9.0)  # The first is surely empty.
+    logits[1, :5], logits[1, 5, :4] = 9, 0  # Sure, but for some of its edge.
+    logits[2, :5], logits[2, 0] = 1, 9  # Mostly faint.
+    logits[3, 0, 0] = -1  # Nearly a finding.
+    assert [is_firm(frame, 2, 0.9) for frame in logits] == [True, True, False, False]
+    assert all(is_firm(frame, 0.5, 0.9) for frame in logits)
+
+
+@needs_int8
+def test_each_try_at_a_frame_in_doubt_is_nearer_and_the_last_is_exact(shipped, monkeypatch):
+    image, errors = normalised(colon_phantom(1, (224, 224))[0])[None], []
+    for doubts in range(3):
+        answers = iter([False] * doubts + [True])
+        monkeypatch.setattr(shortcuts, "is_firm", lambda *_, answers=answers: next(answers))
+        errors.append(error(shortened(shipped)(image), shipped(image)))
+    assert errors[0] > errors[1] > errors[2] == 0
 
 
 @needs_int8
@@ -104,9 +116,9 @@ def test_a_frame_in_doubt_is_done_exactly_and_no_other():
 def test_a_frame_comes_out_the_same_in_a_batch_and_the_network_is_left_alone(shipped, shape):
     images = torch.stack([normalised(colon_phantom(seed, shape)[0]) for seed in (1, 2)])
     images[0, :, :40] = normalised(np.zeros((1, 1, 3), np.uint8))
-    exact, short = shipped(images), shortened(shipped).short
+    exact, short = shipped(images), shortened(shipped)
     assert error(together := short(images), exact) < 0.15
-    assert error(torch.cat([short(image[None]) for image in images]), together) < 0.1
+    assert torch.equal(torch.cat([short(image[None]) for image in images]), together)
     assert torch.equal(shipped(images), exact)
 
 
@@ -124,7 +136,7 @@ def test_a_frame_comes_out_the_same_in_a_batch_and_the_network_is_left_alone(shi
 def test_inference_takes_the_shortcuts_and_evaluation_does_not(monkeypatch, config, settings, taken):
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
     made = workflow(find_bundle("sdaformer"), config, device="cpu", cases=iter(()), **settings)
-    assert isinstance(made.evaluator.network, ExactInDoubt) == taken
+    assert isinstance(made.evaluator.network, Shortened) == taken
 
 
 def test_other_encoders_and_a_cpu_with_bf16_take_none(monkeypatch, shipped):
