@@ -33,7 +33,7 @@ def main() -> None:
             if window := polyp_free_window(read_mask(case["label"]), np.random.RandomState(number)):
                 write_image(Path(folder, "crops", f"{number}.png"), read_image(case["image"])[window])
                 sets[str(number)] = case.get("set", options.split)
-        for row in lesionseg.segment(Path(folder, "crops"), Path(folder, "out"), options.bundle):
+        for row in lesionseg.segment(Path(folder, "crops"), Path(folder, "out"), options.bundle, precision="fp32"):
             for name in (sets[row["case"]], "all"):
                 painted[name].append(bool(row["lesions"]))
     for name, flags in sorted(painted.items()):
