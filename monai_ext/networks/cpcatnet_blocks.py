@@ -10,7 +10,7 @@ from timm.models.vision_transformer import Attention
 from torch import nn
 from torch.nn import functional as F
 
-from monai_ext.networks.layers import channel_mean_and_max, conv_bn_relu, mixed_on_gpu, to_map, to_tokens
+from monai_ext.networks.layers import channel_mean_and_max, conv_bn_relu, mixed, mixed_on_gpu, to_map, to_tokens
 
 
 class ChannelAttention(nn.Module):
@@ -42,7 +42,7 @@ class StripAttention(nn.Module):
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         total = local = self.square(x)
-        if not torch.jit.is_scripting() and mixed_on_gpu(x):
+        if not torch.jit.is_scripting() and mixed(x):
             total = self.strips_as_products(local)
         else:
             for strip in self.strips:
@@ -50,7 +50,11 @@ class StripAttention(nn.Module):
         return self.mix(total) * x
 
     def strips_as_products(self, local: torch.Tensor) -> torch.Tensor:
-        """The same sum, with each strip as a banded matrix. cuDNN has no fast kernel for long depthwise ones."""
+        """The same sum, with each strip as a banded matrix.
+
+        cuDNN has no fast kernel for long depthwise strips, and oneDNN never returns from building its bf16 one for 21
+        taps on 16 channels or fewer.
+        """
         batch, channels, rows, columns = local.shape
         planes = local.permute(1, 2, 0, 3).contiguous()
         total = planes.view(channels, rows, -1)

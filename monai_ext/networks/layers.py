@@ -18,12 +18,18 @@ def conv_bn_relu(in_channels: int, out_channels: int, kernel: int = 3, stride: i
     )
 
 
-def mixed_on_gpu(x: torch.Tensor) -> bool:
-    """Whether to take the paths that only pay on tensor cores. A CPU, exact fp32 and an export take the plain ones.
+def mixed(x: torch.Tensor) -> bool:
+    """Whether to take the paths for 16-bit floats. Exact fp32 and an export take the plain ones.
 
     TorchScript leaves a path out only if the caller tests `torch.jit.is_scripting` itself.
     """
-    return x.is_cuda and torch.is_autocast_enabled() and not torch.jit.is_tracing()
+    if torch.jit.is_scripting():
+        return False
+    return torch.is_autocast_enabled(x.device.type) and not torch.jit.is_tracing()
+
+
+def mixed_on_gpu(x: torch.Tensor) -> bool:
+    return x.is_cuda and mixed(x)
 
 
 def resize_like(x: torch.Tensor, like: torch.Tensor) -> torch.Tensor:

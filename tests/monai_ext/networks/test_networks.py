@@ -116,3 +116,15 @@ def test_a_gpus_shortcuts_compute_what_the_plain_layers_do(shape):
     assert torch.allclose(attention.strips_as_products(x), plain, atol=1e-5)
     assert torch.allclose(norm.from_moments(x), norm(x), atol=1e-5)
     assert norm.from_moments(x).is_contiguous(memory_format=torch.channels_last)
+
+
+@pytest.mark.parametrize("channels", [8, 16, 64])
+def test_a_cpu_in_bf16_never_convolves_with_a_strip(channels):
+    """oneDNN would hang on the narrow ones, so the hook fails first."""
+    torch.manual_seed(0)
+    attention, x = StripAttention(channels), torch.randn(1, channels, 48, 48).to(memory_format=torch.channels_last)
+    exact = attention(x)
+    for strip in attention.strips:
+        strip.register_forward_pre_hook(lambda *_: pytest.fail("a strip was convolved"))
+    with torch.autocast("cpu", torch.bfloat16):
+        assert torch.allclose(attention(x).float(), exact, atol=0.03, rtol=0.02)
