@@ -5,7 +5,6 @@ Our side also measures the polyps and writes a preview, the tables and the repor
 
 from __future__ import annotations
 
-import copy
 import shutil
 from pathlib import Path
 
@@ -30,7 +29,8 @@ def against_plain_loop(inputs: Inputs, device: str = "cpu", count: int = 48) -> 
 def _compare(inputs: Inputs, device: str, count: int, size: tuple[int, int]) -> Row:
     frames, out = inputs.frames(count, size), inputs.folder / f"masks-{device}-{size[0]}"
     run = workflow(find_bundle("sdaformer"), "inference.json", dataset_dir=frames, output_dir=out, device=device)
-    network = copy.deepcopy(run.parser.get_parsed_content("network")).to(memory_format=torch.contiguous_format).eval()
+    exact = workflow(find_bundle("sdaformer"), "inference.json", device="cpu", precision="fp32")
+    network = exact.parser.get_parsed_content("network").to(device, memory_format=torch.contiguous_format).eval()
     (plain := out.with_name(f"plain-{out.name}")).mkdir()
 
     def ours() -> None:

@@ -1,4 +1,4 @@
-"""How far a CPU's shortcuts move a polyp model's masks and scores from those of exact arithmetic.
+"""How far this CPU's bf16 or shortcuts move a polyp model's masks and scores from those of exact arithmetic.
 
 python -m benchmarks.shortcuts data/polyp [--bundle RUN] [--split test]
 """
@@ -29,10 +29,10 @@ def main() -> None:
         workflow(find_bundle(options.bundle), "inference.json", cases=iter(()), device="cpu", precision=name).evaluator
         for name in ("fp32", "auto")
     )
-    if not isinstance(short.network, Shortened):
-        parser.error("this bundle takes no shortcuts on this CPU")
+    shortened = isinstance(short.network, Shortened)
+    print(f"{short.hardware}{', with shortcuts' * shortened}, against fp32")
     tries, sets = [], defaultdict(list)
-    short.network.exact.head.register_forward_hook(lambda *_: tries.append(True))
+    (short.network.exact if shortened else short.network).head.register_forward_hook(lambda *_: tries.append(True))
     for case in read_split(options.dataset_dir, options.split):
         tries.clear()
         masks = [masks_of(engine.segment(case["image"]))[0] for engine in (exact, short)]
@@ -45,7 +45,7 @@ def main() -> None:
     for name, rows in sorted(sets.items()):
         agreement, exactly, shortly, redone, lost, gained = np.array(rows).T
         print(
-            f"{name}: {len(rows)} frames, Dice {exactly.mean():.4f} exact and {shortly.mean():.4f} with shortcuts; "
+            f"{name}: {len(rows)} frames, Dice {exactly.mean():.4f} exact and {shortly.mean():.4f} by default; "
             f"masks agree at {agreement.mean():.4f}, {(agreement < 0.9).sum()} under 0.9, least {agreement.min():.3f}; "
             f"{lost.sum():.0f} became empty and {gained.sum():.0f} ceased to be; {redone.sum():.0f} were done again"
         )

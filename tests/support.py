@@ -8,6 +8,8 @@ from pathlib import Path
 
 import numpy as np
 import pydicom
+import pytest
+import torch
 from pydicom.uid import CTImageStorage, ExplicitVRLittleEndian, RTStructureSetStorage, generate_uid
 
 from lesionseg.bundles import find_bundle, workflow
@@ -15,6 +17,7 @@ from monai_ext.errors import explain
 from monai_ext.files import walk
 from monai_ext.io.dicom_index import index_dicom
 
+needs_bf16 = pytest.mark.skipif(not torch.cpu._is_avx512_bf16_supported(), reason="this CPU has no bf16")
 TINY_LUNG = {
     "preset": "lite", "pretrained": False, "image_size": 64, "width": 64, "depth": 1, "decoder_widths": [32, 16, 8, 8],
     "skip_widths": [16, 8, 8], "epochs": 2, "epoch_size": 16, "val_interval": 1, "precision": "fp32", "device": "cpu",

@@ -77,7 +77,12 @@ class Hardware:
         return f"{name}, {self.precision}"
 
     def place(self, network: Module) -> Module:
-        """Move a network to the device, in the memory layout that its convolutions run fastest in."""
+        """Move a network to the device, with the memory layout and the attention that run fastest there."""
+        if self.device.type == "cpu" and self.dtype == torch.bfloat16 and not torch.cpu._is_amx_tile_supported():
+            # PyTorch's fused kernel uses bf16 instructions only with AMX, and plain products always do.
+            for layer in network.modules():
+                if hasattr(layer, "fused_attn"):
+                    layer.fused_attn = False  # type: ignore[assignment]
         return network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def shorten(self, network: torch.nn.Module, wanted: bool | str = True) -> torch.nn.Module:

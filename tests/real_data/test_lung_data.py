@@ -12,7 +12,7 @@ from monai_ext.io.structures import StructureFile
 from monai_ext.io.volumes import Volume, read_label, read_volume
 from monai_ext.transforms import CropLungs
 from monai_ext.transforms.ct import as_tensor
-from tests.support import cut_short, dice, only_series, refusal
+from tests.support import cut_short, dice, needs_bf16, only_series, refusal
 
 VOLUMES_ML = {"LUNG1-001": 156.3, "LUNG1-002": 359.5, "LUNG1-003": 34.8, "2": 6.5, "3": 11.6, "4": 123.4, "1": 358.7}
 
@@ -145,3 +145,13 @@ def test_scans_that_are_not_chests_are_refused(lung, tmp_path):
             [lung / "awkward" / name for name in ("gantry_tilt", "localiser", "enhanced_ct", "oblique")], tmp_path
         )
     assert ["no lungs" in row["error"] or "Hounsfield" in row["error"] for row in raised.value.rows] == [True] * 4
+
+
+@needs_bf16
+@pytest.mark.parametrize("case", ["LUNG1-001", "LUNG1-002", "LUNG1-003"])
+def test_bf16_gives_nearly_the_exact_mask(prepared, tmp_path, case):
+    for precision in ("bf16", "fp32"):
+        scan = prepared.folder / "images" / f"{case}.nii.gz"
+        lesionseg.segment(scan, tmp_path / precision, device="cpu", precision=precision)
+    half, exact = (read_volume(path).voxels for path in sorted(tmp_path.glob("*/*/mask.nii.gz")))
+    assert exact.any() and dice(half, exact) > 0.99

@@ -6,7 +6,7 @@ from monai_ext.evaluation.score_files import score_files
 from monai_ext.files import walk
 from monai_ext.inference.int8 import has_int8
 from monai_ext.io.images import read_image, read_mask, write_image
-from tests.support import dice
+from tests.support import dice, needs_bf16
 
 PUBLISHED = {
     "Kvasir": (0.913, 0.863, 0.025),
@@ -39,8 +39,9 @@ def test_the_shipped_weights_outline_real_polyps(real_data, tmp_path):
 
 @pytest.mark.skipif(not has_int8(), reason="this CPU has no 8-bit kernels")
 @pytest.mark.parametrize("exposure", [1, 0.15])
-def test_the_shortcuts_give_nearly_the_exact_masks(real_data, tmp_path, monkeypatch, exposure):
-    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+@pytest.mark.parametrize("bf16", [False, pytest.param(True, marks=needs_bf16)])
+def test_the_shortcuts_and_bf16_give_nearly_the_exact_masks(real_data, tmp_path, monkeypatch, exposure, bf16):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: bf16)
     frames = walk(real_data / "polyp" / "TrainDataset" / "images")[::120]
     for frame in frames:
         write_image(tmp_path / "frames" / f"{frame.stem}.png", (read_image(frame) * exposure).astype("uint8"))

@@ -4,6 +4,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from monai.data import MetaTensor
+from timm.models.vision_transformer import Attention
 
 from monai_ext.inference import AxialInferer, Hardware
 from tests.support import refusal
@@ -45,3 +46,11 @@ def test_context_needs_a_list_and_the_spacing():
     assert "must be a list of distances" in refusal(AxialInferer, CPU, 8)
     with pytest.raises(TypeError, match="slice spacing"):
         AxialInferer(CPU, [8])(torch.zeros(1, 1, 4, 4, 4), torch.nn.Identity())
+
+
+@pytest.mark.parametrize(
+    ("precision", "amx", "fused"), [("bf16", False, False), ("bf16", True, True), ("fp32", False, True)]
+)
+def test_attention_is_fused_unless_plain_products_are_faster(monkeypatch, precision, amx, fused):
+    monkeypatch.setattr(torch.cpu, "_is_amx_tile_supported", lambda: amx)
+    assert Hardware("cpu", precision).place(Attention(64, 1)).fused_attn == fused
