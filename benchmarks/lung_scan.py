@@ -18,16 +18,25 @@ from benchmarks.inputs import Inputs
 from benchmarks.timing import Row, in_turn, pair
 from lesionseg.bundles import find_bundle, workflow
 from monai_ext.evaluation.metrics import overlap_scores
+from monai_ext.inference.hardware import Hardware
 from monai_ext.io.volumes import Volume, read_label, write_volume
 from monai_ext.transforms import CropLungs
 
 
 def against_stock(inputs: Inputs) -> list[Row]:
-    scan, masks = inputs.scan, [inputs.folder / f"{side}.nii.gz" for side in ("ours", "stock")]
-    run = shipped_workflow(smooth_mm=0, speck_ml=0, speck_peak=0)
-    seconds = in_turn([ours(run, scan, masks[0]), _with_stock_monai(run, scan, masks[1])], repeats=3)
-    agreement = overlap_scores(*(read_label(mask).voxels for mask in masks))["dice"]
-    return [pair("A 3 mm scan, file to mask", "stock MONAI, fp32", *seconds, masks_dice=agreement)]
+    """A row for fp32, and one for bf16 if this CPU would choose it."""
+    precisions = dict.fromkeys(["fp32", Hardware("cpu").precision])
+    runs = {name: shipped_workflow(smooth_mm=0, speck_ml=0, speck_peak=0, precision=name) for name in precisions}
+    masks = {side: inputs.folder / f"{side}.nii.gz" for side in (*runs, "stock")}
+    sides = [ours(run, inputs.scan, masks[name]) for name, run in runs.items()]
+    *seconds, theirs = in_turn([*sides, _with_stock_monai(runs["fp32"], inputs.scan, masks["stock"])], repeats=5)
+    dice = {
+        name: overlap_scores(*(read_label(masks[side]).voxels for side in (name, "stock")))["dice"] for name in runs
+    }
+    return [
+        pair(f"A 3 mm scan, file to mask, {name}", "stock MONAI, fp32", own, theirs, masks_dice=dice[name])
+        for name, own in zip(runs, seconds, strict=True)
+    ]
 
 
 def shipped_workflow(**settings: Any) -> Any:

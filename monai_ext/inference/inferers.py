@@ -45,7 +45,8 @@ class AxialInferer(Inferer):
 
     def __init__(self, hardware: Hardware, context_mm: Sequence[float] = (), scout_mm: float = 0) -> None:
         self.hardware, self.offsets_mm, self.scout_mm = hardware, plane_offsets(context_mm), float(scout_mm)
-        self.chunk = 64 if hardware.device.type == "cuda" else 4  # On a CPU, few enough to stay in its cache.
+        # On a CPU, few enough to stay in its cache.
+        self.chunk = 64 if hardware.device.type == "cuda" else 16 // hardware.dtype.itemsize
 
     def __call__(self, inputs: torch.Tensor, network: torch.nn.Module) -> torch.Tensor:
         if not isinstance(inputs, MetaTensor) and (self.scout_mm or len(self.offsets_mm) > 1):

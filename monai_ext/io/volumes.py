@@ -67,14 +67,16 @@ def as_hounsfield(volume: Volume, source: object) -> Volume:
     voxels = volume.voxels
     if voxels.dtype.kind == "f":
         voxels = np.rint(np.nan_to_num(voxels, nan=AIR_HU))
-    sample = voxels[::3, ::3]
+    sample = voxels[::3, ::3].ravel(order="K")
     low, high = np.percentile(sample, [0.5, 99.5])
     if not (low < -400 and high < 10_000):
         raise InputError(
             f"{source}: values from {sample.min():g} to {sample.max():g} are not the Hounsfield units of a chest "
             "(air -1000, water 0); give the CT as the scanner saved it, without windowing or normalising"
         )
-    return Volume(voxels.clip(AIR_HU, 32767).astype(np.int16, copy=False), volume.affine)
+    if voxels.dtype != np.int16 or voxels.min() < AIR_HU:
+        voxels = voxels.clip(AIR_HU, 32767).astype(np.int16, copy=False)
+    return Volume(voxels, volume.affine)
 
 
 def read_label(path: Path, grid: Volume | None = None, value: int | None = None) -> Volume:
@@ -172,7 +174,11 @@ def _write_nifti(path: Path, volume: Volume) -> None:
     image.set_sform(volume.affine, code="scanner")
     image.set_qform(volume.affine, code="scanner")
     image.header.set_xyzt_units("mm")
-    nib.save(image, path)
+    if path.suffix == ".gz":  # Several times as fast as nibabel's zlib, and as free of a name and a time.
+        with path.open("wb") as file, igzip.IGzipFile("", "wb", fileobj=file, mtime=0) as packed:
+            image.to_stream(packed)
+    else:
+        nib.save(image, path)
 
 
 def _write_nrrd(path: Path, volume: Volume) -> None:

@@ -156,7 +156,10 @@ class ResampleIsotropic(GridTransform):
             if step != 1:
                 at = (torch.arange(side, dtype=torch.float64) / step).clamp(max=zyx.shape[axis] - 1)
                 share = at.frac().float().view(-1, *[1] * (2 - axis))
-                zyx = zyx.index_select(axis, at.long()).lerp_(zyx.index_select(axis, at.ceil().long()), share)
+                # Along the last axis, `gather` is several times as fast as `index_select`.
+                shape = (*zyx.shape[:axis], side, *zyx.shape[axis + 1 :])
+                below, above = (whole.long().view_as(share).expand(shape) for whole in (at, at.ceil()))
+                zyx = zyx.gather(axis, below).lerp_(zyx.gather(axis, above), share)
         return zyx.permute(2, 1, 0)[None]
 
 

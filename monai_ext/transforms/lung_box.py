@@ -26,10 +26,10 @@ def find_lung_box(hu: np.ndarray, spacing: np.ndarray, margin_mm: np.ndarray) ->
     cell_mm2 = float(np.prod((spacing * factors)[:2]))
     cropped = (spacing * hu.shape)[:2].max() < CROPPED_BELOW_MM
     air = coarse < AIR_BELOW_HU
-    core = ndimage.binary_erosion(air, IN_PLANE)
+    core = _eroded(air, 0) & _eroded(air, 1)
     lung_like = core & (coarse > LUNG_ABOVE_HU)
     # The opening drops the table's shell, blankets and wires.
-    body = _flanked(_heaviest(ndimage.binary_opening(~air, np.ones((3, 3, 1), bool)), 1, share=0.3))
+    body = _flanked(_heaviest(_opened(~air), 1, share=0.3))
     lungs = _heaviest(_air_in_body(air, core, lung_like, body | cropped), lung_like + 0.05, share=0.1)
     areas = lungs.sum(axis=(0, 1)) * cell_mm2
     if not body.any() or ((lungs & lung_like).sum(axis=(0, 1)).max() * cell_mm2 < 500 and areas.max() < 5000):
@@ -56,14 +56,27 @@ def _reduce(hu: np.ndarray, spacing: np.ndarray) -> tuple[np.ndarray, np.ndarray
         for x in (fx // 4, 3 * fx // 4)
         for y in (fy // 4, 3 * fy // 4)
     ]
-    return np.array(samples, np.float32).mean(axis=0), factors
+    return np.ascontiguousarray(sum(sample * np.float32(0.25) for sample in samples), np.float32), factors
+
+
+def _eroded(mask: np.ndarray, axis: int, outside: bool = False) -> np.ndarray:
+    """By one cell each way along `axis`. SciPy's takes ten times as long."""
+    padded = np.pad(mask.swapaxes(0, axis), [(1, 1), (0, 0), (0, 0)], constant_values=outside)
+    return mask & (padded[:-2] & padded[2:]).swapaxes(0, axis)
+
+
+def _opened(mask: np.ndarray) -> np.ndarray:
+    """By a square of three cells, in each slice."""
+    return ~_eroded(_eroded(~_eroded(_eroded(mask, 0), 1), 0, outside=True), 1, outside=True)
 
 
 def _flanked(body: np.ndarray) -> np.ndarray:
     """Where there is body on both sides, across or front to back. Unlike hole filling, this survives a tight view."""
 
     def between(axis: int) -> np.ndarray:
-        return np.maximum.accumulate(body, axis) & np.flip(np.maximum.accumulate(np.flip(body, axis), axis), axis)
+        at = np.arange(body.shape[axis]).reshape(-1, *[1] * (2 - axis))
+        first, from_end = (side.argmax(axis, keepdims=True) for side in (body, np.flip(body, axis)))
+        return (at >= first) & (at < len(at) - from_end) & body.any(axis, keepdims=True)
 
     return between(0) | between(1)
 

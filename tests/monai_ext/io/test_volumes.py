@@ -60,3 +60,10 @@ def test_a_label_may_have_another_axis_order_but_not_another_place(tmp_path, che
     write_volume(tmp_path / "small.nii", Volume(mask.voxels[1:], mask.affine))
     for name in ("moved.nii", "small.nii"):
         assert "not on its image's grid" in refusal(read_label, tmp_path / name, scan)
+
+
+def test_a_compressed_volume_holds_neither_its_name_nor_a_time(tmp_path, chest):
+    for name in ("Doe_Jane.nii.gz", "b.nii.gz"):
+        write_volume(tmp_path / name, chest[1])
+    packed = (tmp_path / "b.nii.gz").read_bytes()
+    assert packed == (tmp_path / "Doe_Jane.nii.gz").read_bytes() and packed[4:8] == bytes(4)

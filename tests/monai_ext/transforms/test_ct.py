@@ -7,11 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from monai import transforms as stock
 from monai.data import MetaTensor
+from scipy import ndimage
 
 from data_prep.phantoms import chest_phantom
 from lesionseg.bundles import find_bundle, workflow
 from monai_ext import transforms as ours
 from monai_ext.io.volumes import Volume, write_volume
+from monai_ext.transforms import lung_box
 from monai_ext.transforms.ct import REPEATS, as_tensor
 from tests.support import dice, refusal
 
@@ -123,3 +125,13 @@ def test_cleaning_drops_specks_and_doubts_but_keeps_every_sure_lesion():
     assert torch.equal(ours.DropSpecksd("pred", min_ml=0.03, min_peak=0.9)(data)["pred"], kept)
     smoothed = ours.SmoothAlongBodyd("pred", 1.5)(data)["pred"]
     assert smoothed[0, 15, 15].max() < 0.5 < smoothed[0, 4, 4, 1:9].min()
+
+
+@given(st.tuples(*[st.integers(1, 12)] * 3), st.floats(0, 1), st.integers(0, 99))
+def test_the_lung_boxs_morphology_is_scipys(shape, share, seed):
+    mask = np.random.RandomState(seed).rand(*shape) < share
+    cross = lung_box._eroded(mask, 0) & lung_box._eroded(mask, 1)
+    assert np.array_equal(cross, ndimage.binary_erosion(mask, lung_box.IN_PLANE))
+    assert np.array_equal(lung_box._opened(mask), ndimage.binary_opening(mask, np.ones((3, 3, 1))))
+    between = [(mask.cumsum(axis) > 0) & (mask.cumsum(axis) - mask < mask.sum(axis, keepdims=True)) for axis in (0, 1)]
+    assert np.array_equal(lung_box._flanked(mask), between[0] | between[1])
