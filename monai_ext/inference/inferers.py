@@ -16,8 +16,8 @@ from monai_ext.transforms.planes import plane_offsets, planes_at
 
 #: The logit, a probability of 5 %, at which a scouted slice has the slices around it looked at too.
 HINT = -3.0
-#: The logit of a slice that was not looked at.
-NOTHING = -20.0
+#: The logit of a slice far from any hint. Its probability is exactly 0 in fp32, so later steps pass over the slice.
+NOTHING = -200.0
 
 
 class BatchInferer(Inferer):
@@ -39,8 +39,8 @@ class AxialInferer(Inferer):
 
     Args:
         context_mm: the planes above and below a slice that the network is given as further channels.
-        scout_mm: look first at slices up to this far apart, and between them only next to a hint of tumour. Keep it
-            below the length of the shortest lesion that the cleaning lets through.
+        scout_mm: look first at slices up to this far apart, and between them only next to a hint of tumour. Slices
+            further from a hint are empty. Keep it below the length of the shortest lesion that cleaning lets through.
     """
 
     def __init__(self, hardware: Hardware, context_mm: Sequence[float] = (), scout_mm: float = 0) -> None:
@@ -71,5 +71,8 @@ class AxialInferer(Inferer):
         scouted = (levels % stride == 0) | (levels == levels[-1])
         look_at(levels[scouted])
         hints = levels[logits.amax(dim=(1, 2, 3)) > HINT]
-        look_at(levels[~scouted & ((levels[:, None] - hints).abs() < stride).any(dim=1)])
+        from_hints = (levels[:, None] - hints).abs()
+        look_at(levels[~scouted & (from_hints < stride).any(dim=1)])
+        if self.scout_mm:
+            logits[(from_hints > stride).all(dim=1)] = NOTHING
         return logits

@@ -18,6 +18,7 @@ from monai_ext.errors import InputError, whole_number
 from monai_ext.io.volumes import Volume, as_hounsfield, read_label, read_volume
 from monai_ext.transforms.base import GridTransform, GridTransformd, like, plain
 from monai_ext.transforms.lung_box import find_lung_box
+from monai_ext.transforms.sparse import among_zeros, busy_slices, copy_busy
 
 #: Metadata: how many slices of the isotropic volume each slice stands for.
 REPEATS = "slice_repeats"
@@ -66,11 +67,14 @@ class Orient(GridTransform):
     def __call__(self, image: MetaTensor) -> MetaTensor:
         oriented = Volume(image.numpy()[0], image.affine.numpy()).oriented("LPS")
         to_source = np.linalg.solve(image.affine.numpy(), oriented.affine)
-        return self.moved(image, plain(as_tensor(oriented)), to_source, oriented_affine=oriented.affine)
+        return self.moved(image, plain(as_tensor(oriented)), to_source)
 
     def back(self, values: torch.Tensor, record: dict[str, Any]) -> torch.Tensor:
-        axes = nib.aff2axcodes(record["affine"].numpy())
-        return plain(as_tensor(Volume(values.numpy()[0], record["oriented_affine"]).oriented(axes)))
+        if nib.aff2axcodes(affine := record["affine"].numpy()) == tuple("LPS"):
+            return values
+        whole = np.zeros(record["shape"], values.numpy().dtype, order="F")
+        copy_busy(values, Volume(whole, affine).oriented("LPS").voxels)
+        return torch.from_numpy(whole)[None]
 
 
 class Orientd(GridTransformd):
@@ -97,11 +101,9 @@ class CropLungs(GridTransform):
         return self.moved(image, plain(image)[:, *box], nib.affines.from_matvec(np.eye(3), start), start=start)
 
     def back(self, values: torch.Tensor, record: dict[str, Any]) -> torch.Tensor:
-        # NumPy's zeros take no memory until they are written to.
         whole = np.zeros(record["shape"], values.numpy().dtype, order="F")
-        whole[*(slice(start, start + side) for start, side in zip(record["start"], values.shape[1:], strict=True))] = (
-            values[0].numpy()
-        )
+        box = (slice(start, start + side) for start, side in zip(record["start"], values.shape[1:], strict=True))
+        copy_busy(values, whole[*box])
         return torch.from_numpy(whole)[None]
 
 
@@ -149,18 +151,23 @@ class ResampleIsotropic(GridTransform):
         return result
 
     def back(self, values: torch.Tensor, record: dict[str, Any]) -> torch.Tensor:
-        zyx = values[0].permute(2, 1, 0).float()
-        for axis, (side, step) in reversed(
-            list(enumerate(zip(record["shape"][::-1], record["steps"][::-1], strict=True)))
-        ):
-            if step != 1:
-                at = (torch.arange(side, dtype=torch.float64) / step).clamp(max=zyx.shape[axis] - 1)
-                share = at.frac().float().view(-1, *[1] * (2 - axis))
-                # Along the last axis, `gather` is several times as fast as `index_select`.
-                shape = (*zyx.shape[:axis], side, *zyx.shape[axis + 1 :])
-                below, above = (whole.long().view_as(share).expand(shape) for whole in (at, at.ceil()))
-                zyx = zyx.gather(axis, below).lerp_(zyx.gather(axis, above), share)
-        return zyx.permute(2, 1, 0)[None]
+        x, y, z = (
+            (torch.arange(side, dtype=torch.float64) / step).clamp(max=own - 1)
+            for side, step, own in zip(record["shape"], record["steps"], values.shape[1:], strict=True)
+        )
+        busy = busy_slices(values)
+        levels = busy[z.long()] | busy[z.ceil().long()]
+        slices = _linear(values[0].permute(2, 1, 0).float(), 0, z[levels])
+        return among_zeros(_linear(_linear(slices, 2, x), 1, y), levels)
+
+
+def _linear(values: torch.Tensor, axis: int, at: torch.Tensor) -> torch.Tensor:
+    """Three-dimensional `values`, interpolated `at` fractional indices along `axis`."""
+    at = at.view(-1, *[1] * (2 - axis))
+    shape = (*values.shape[:axis], len(at), *values.shape[axis + 1 :])
+    # Along the last axis, `gather` is several times as fast as `index_select`.
+    below, above = (values.gather(axis, whole.long().expand(shape)) for whole in (at, at.ceil()))
+    return below.lerp_(above, at.frac().float())
 
 
 class ResampleIsotropicd(GridTransformd):
@@ -223,18 +230,16 @@ class AxialSlices(GridTransform):
     def __call__(self, image: MetaTensor) -> MetaTensor:
         steps = np.array([image.shape[1] / self.size, image.shape[2] / self.size, 1])
         to_source = nib.affines.from_matvec(np.diag(steps), (steps - 1) / 2)
-        return self.moved(image, _resize_slices(plain(image), self.size, self.size), to_source)
+        zyx = plain(image).permute(0, 3, 2, 1).float().contiguous()
+        return self.moved(image, F.interpolate(zyx, self.size, mode="bilinear").permute(0, 3, 2, 1), to_source)
 
     def back(self, values: torch.Tensor, record: dict[str, Any]) -> torch.Tensor:
-        return _resize_slices(values, *record["shape"][:2])
+        busy = busy_slices(values)
+        slices = values[0].permute(2, 1, 0)[busy, None].float()
+        return among_zeros(F.interpolate(slices, record["shape"][1::-1], mode="bilinear")[:, 0], busy)
 
 
 class AxialSlicesd(GridTransformd):
     def __init__(self, keys: KeysCollection, size: int = 224, allow_missing_keys: bool = False) -> None:
         super().__init__(keys, allow_missing_keys)
         self.transform = AxialSlices(size)
-
-
-def _resize_slices(values: torch.Tensor, size_x: int, size_y: int) -> torch.Tensor:
-    zyx = values.permute(0, 3, 2, 1).float().contiguous()
-    return F.interpolate(zyx, (size_y, size_x), mode="bilinear").permute(0, 3, 2, 1)

@@ -42,6 +42,13 @@ def test_scouting_misses_no_slice_of_a_lesion_as_long_as_its_stride(apart_mm, le
     assert sum(looked) <= len(heights) * (1 if apart_mm > 3 else 0.7)
 
 
+def test_only_scouting_empties_the_slices_far_from_a_hint():
+    logits = [-5.0] * 5 + [4.0] + [-5.0] * 5
+    scouted, whole = (AxialInferer(CPU, scout_mm=mm)(scan(logits, 5), torch.nn.Identity())[0, 0, 0, 0] for mm in (6, 0))
+    assert whole.tolist() == logits and scouted[4:7].tolist() == logits[4:7]
+    assert scouted.sigmoid().count_nonzero() == 3
+
+
 def test_context_needs_a_list_and_the_spacing():
     assert "must be a list of distances" in refusal(AxialInferer, CPU, 8)
     with pytest.raises(TypeError, match="slice spacing"):

@@ -14,6 +14,7 @@ from lesionseg.bundles import find_bundle, workflow
 from monai_ext import transforms as ours
 from monai_ext.io.volumes import Volume, write_volume
 from monai_ext.transforms import lung_box
+from monai_ext.transforms.base import like
 from monai_ext.transforms.ct import REPEATS, as_tensor
 from tests.support import dice, refusal
 
@@ -135,3 +136,23 @@ def test_the_lung_boxs_morphology_is_scipys(shape, share, seed):
     assert np.array_equal(lung_box._opened(mask), ndimage.binary_opening(mask, np.ones((3, 3, 1))))
     between = [(mask.cumsum(axis) > 0) & (mask.cumsum(axis) - mask < mask.sum(axis, keepdims=True)) for axis in (0, 1)]
     assert np.array_equal(lung_box._flanked(mask), between[0] | between[1])
+
+
+@given(st.sampled_from(AXES), st.sampled_from([0.6, 1.0, 3.0]), st.sets(st.integers(0, 11), max_size=4))
+def test_passing_over_empty_slices_changes_nothing(axes, apart_mm, busy):
+    """The way back is linear, so adding one to every voxel, which leaves no slice empty, must add the same."""
+    scan = Volume(np.zeros((20, 14, 22), np.int16), np.diag([-0.8, -1.3, apart_mm, 1])).oriented(axes)
+    steps = [ours.Orient(), ours.CropLungs(), ours.ResampleIsotropic(), ours.AxialSlices(32)]
+    image = steps[3](steps[2](steps[1](steps[0](as_tensor(scan)), np.s_[2:17, 1:13, 1:21])))
+    values = torch.zeros(image.shape)
+    for level in busy:
+        values[..., level] = (-1) ** level * torch.rand(32, 32, generator=torch.Generator().manual_seed(level))
+
+    def back(values):
+        values = like(image, values)
+        for step in reversed(steps):
+            values = step.inverse(values)
+        return values.numpy()
+
+    assert np.allclose(back(values), back(values + 1) - back(torch.ones(image.shape)), atol=1e-5)
+    assert back(values).any() == bool(busy)
