@@ -79,7 +79,7 @@ class Hardware:
     def place(self, network: Module) -> Module:
         """Move a network to the device, with the memory layout and the attention that run fastest there."""
         if self.device.type == "cpu" and self.dtype == torch.bfloat16 and not torch.cpu._is_amx_tile_supported():
-            # PyTorch's fused kernel uses bf16 instructions only with AMX, and plain products always do.
+            # Here PyTorch's fused kernel is no faster in bf16 than in fp32, and plain products are.
             for layer in network.modules():
                 if hasattr(layer, "fused_attn"):
                     layer.fused_attn = False  # type: ignore[assignment]
