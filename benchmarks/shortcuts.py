@@ -29,10 +29,10 @@ def main() -> None:
         workflow(find_bundle(options.bundle), "inference.json", cases=iter(()), device="cpu", precision=name).evaluator
         for name in ("fp32", "auto")
     )
-    shortened = isinstance(short.network, Shortened)
-    print(f"{short.hardware}{', with shortcuts' * shortened}, against fp32")
     tries, sets = [], defaultdict(list)
-    (short.network.exact if shortened else short.network).head.register_forward_hook(lambda *_: tries.append(True))
+    if shortened := isinstance(short.network, Shortened):
+        short.network.exact.head.register_forward_hook(lambda *_: tries.append(True))
+    print(f"{short.hardware}{', with shortcuts' * shortened}, against fp32")
     for case in read_split(options.dataset_dir, options.split):
         tries.clear()
         masks = [masks_of(engine.segment(case["image"]))[0] for engine in (exact, short)]

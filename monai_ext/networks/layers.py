@@ -23,7 +23,7 @@ def mixed(x: torch.Tensor) -> bool:
 
     TorchScript leaves a path out only if the caller tests `torch.jit.is_scripting` itself.
     """
-    if torch.jit.is_scripting():
+    if torch.jit.is_scripting():  # It compiles this function even so, and cannot compile the last line.
         return False
     return torch.is_autocast_enabled(x.device.type) and not torch.jit.is_tracing()
 
