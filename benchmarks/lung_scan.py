@@ -20,7 +20,7 @@ from lesionseg.bundles import find_bundle, workflow
 from monai_ext.evaluation.metrics import overlap_scores
 from monai_ext.inference.hardware import Hardware
 from monai_ext.io.volumes import Volume, read_label, write_volume
-from monai_ext.transforms import CropLungs
+from monai_ext.lung.ct import CropLungs
 
 
 def against_stock(inputs: Inputs) -> list[Row]:

@@ -13,7 +13,7 @@ from benchmarks.lung_scan import ours, shipped_workflow
 from benchmarks.timing import Row, in_turn, pair
 from monai_ext.files import read_json, write_json
 from monai_ext.io.volumes import Volume, write_volume
-from monai_ext.transforms import CropLungsd, LoadScand, Orientd
+from monai_ext.lung.ct import CropLungsd, LoadScand, Orientd
 
 DATASET = "Dataset001_Lung"
 

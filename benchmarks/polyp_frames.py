@@ -19,7 +19,7 @@ from lesionseg.bundles import find_bundle, workflow
 from monai_ext.evaluation.metrics import overlap_scores
 from monai_ext.files import walk
 from monai_ext.io.images import read_mask
-from monai_ext.transforms.frames import IMAGENET_MEAN, IMAGENET_STD
+from monai_ext.polyp.frames import IMAGENET_MEAN, IMAGENET_STD
 
 
 def against_plain_loop(inputs: Inputs, device: str = "cpu", count: int = 48) -> list[Row]:

@@ -17,7 +17,7 @@ import numpy as np
 import lesionseg
 from monai_ext.datalist import read_split
 from monai_ext.io.images import read_image, read_mask, write_image
-from monai_ext.transforms.augment import polyp_free_window
+from monai_ext.polyp.augment import polyp_free_window
 
 
 def main() -> None:

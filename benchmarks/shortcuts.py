@@ -10,13 +10,13 @@ from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
+from monai_ext.inference.writers import masks_of
 
 from lesionseg.bundles import find_bundle, workflow
 from monai_ext.datalist import read_split
 from monai_ext.evaluation.metrics import overlap_scores
-from monai_ext.inference.shortcuts import Shortened
-from monai_ext.inference.writers import masks_of
 from monai_ext.io.images import read_mask
+from monai_ext.polyp.shortcuts import Shortened
 
 
 def main() -> None:

@@ -10,12 +10,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from monai_ext.datalist import DATALIST, SPLITS
+from monai_ext.datalist import DATALIST, DATASET_FORMAT, SPLITS
 from monai_ext.errors import InputError
 from monai_ext.files import digest, read_json, remove_partials, stamp, write_csv, write_json
 
 log = logging.getLogger(__name__)
-DATASET_FORMAT = 1
 _RECORDS = ".prepared"
 
 

@@ -6,7 +6,8 @@ import hashlib
 from pathlib import Path
 
 from data_prep.dataset import assign_splits
-from monai_ext.datalist import SPLITS, Case, read_split
+from monai_ext.case import Case
+from monai_ext.datalist import SPLITS, read_split
 from monai_ext.errors import InputError, whole_number
 
 
@@ -19,8 +20,8 @@ def make_folds(dataset_dir: Path, count: int) -> list[dict[str, list[Case]]]:
     by_patient: dict[str, list[Case]] = {}
     for split in SPLITS:
         for case in read_split(dataset_dir, split, required=False):
-            if split != "test" or "set" not in case:
-                by_patient.setdefault(case.get("patient") or f"{split}/{case['name']}", []).append(case)
+            if split != "test" or case.test_set is None:
+                by_patient.setdefault(case.patient or f"{split}/{case.name}", []).append(case)
     if len(by_patient) < count:
         raise InputError(f"{dataset_dir}: has {len(by_patient)} patients, too few for {count} folds; ask for fewer")
     order = sorted(by_patient, key=lambda patient: hashlib.sha256(patient.encode()).digest())

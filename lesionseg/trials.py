@@ -9,8 +9,10 @@ from typing import Any
 
 from ignite.engine import Events
 
-from lesionseg.bundles import TRIAL, is_finished, kind_of, workflow
-from monai_ext.datalist import DATALIST, Case
+from lesionseg.bundles import TRIAL, is_finished, workflow
+from monai_ext.bundle_folder import read_config
+from monai_ext.case import Case
+from monai_ext.datalist import DATALIST
 from monai_ext.errors import InputError
 from monai_ext.evaluation.cost import network_cost
 from monai_ext.evaluation.summary import Scores
@@ -49,8 +51,9 @@ class Trial:
     def cost(self) -> dict[str, Any]:
         """Builds the network, so a mistyped setting shows here, before anything is trained."""
         part = workflow(self.bundle, "train.json", **self.machine | self.settings).parser.get_parsed_content
-        channels = 1 + len(part("context_mm", default=[])) if kind_of(self.bundle) == "scan" else 3
-        cost = network_cost(part("network_def"), part("hardware"), channels, part("image_size"))
+        cost = network_cost(
+            part("network_def"), part("hardware"), part("input_format")["num_channels"], part("image_size")
+        )
         return cost | {"hardware": str(part("hardware"))}
 
     def run(self) -> list[tuple[str, Scores]]:
@@ -74,7 +77,7 @@ class Trial:
             write_json(self.folder / TRIAL, record | {"seconds": record["seconds"] + time.monotonic() - began})
 
         paths = {"dataset_dir": self.folder, "output_dir": self.folder / "run"}
-        if kind_of(self.bundle) == "scan":  # All trials share the data set's slices.
+        if "cache_dir" in read_config(self.bundle, "train.json"):  # All trials share the data set's slices.
             paths["cache_dir"] = cache_folder(self.dataset_dir, self.folder / "run")
         training = workflow(self.bundle, "train.json", **self.machine | self.settings, **paths)
         training.trainer.add_event_handler(Events.STARTED | Events.EPOCH_COMPLETED, note_time)
@@ -88,7 +91,7 @@ class Trial:
     def _data_digest(self) -> str:
         return digest(
             [
-                (split, case["name"], case["image"].stat().st_size, case["label"].stat().st_size)
+                (split, case.name, *(path.stat().st_size for path in case.labelled_files()))
                 for split, cases in self.splits.items()
                 for case in cases
             ]
@@ -96,5 +99,5 @@ class Trial:
 
 
 def _entry(case: Case) -> dict[str, str]:
-    paths = {key: str(case[key].absolute()) for key in ("image", "label")}
-    return paths | {key: case[key] for key in ("patient", "set") if key in case}
+    paths = {key: str(path.absolute()) for key, path in zip(("image", "label"), case.labelled_files(), strict=True)}
+    return paths | {key: value for key, value in (("patient", case.patient), ("set", case.test_set)) if value}

@@ -1,3 +1,3 @@
 """Everything the two bundles' configs name: readers, transforms, networks, engines and scores."""
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"

@@ -1,4 +1,4 @@
-"""What `monai.bundle` leaves to a bundle: finding its own folder, presets, and catching mistyped overrides."""
+"""What `monai.bundle` leaves to a bundle: finding its own folder, applying presets, and catching mistyped overrides."""
 
 from __future__ import annotations
 
@@ -8,74 +8,136 @@ import inspect
 import json
 import re
 import sys
-from collections.abc import Iterator
 from pathlib import Path
-from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from monai.bundle import ConfigWorkflow
 from monai.bundle.utils import DEFAULT_MLFLOW_SETTINGS
 
-from monai_ext.errors import InputError, show_input_errors_plainly, whole_number
-from monai_ext.files import read_json, shipped
+from monai_ext.bundle_folder import (
+    WEIGHTS,
+    WORKFLOWS,
+    bundle_of,
+    caveat_of,
+    check_bundle_format,
+    read_config,
+    read_preset,
+)
+from monai_ext.errors import InputError, show_input_errors_plainly, stop_promptly, whole_number
+from monai_ext.files import shipped
+from monai_ext.migration import resumed_config, upgraded
+from monai_ext.settings import Resolved, is_plain, references
+
+__all__ = ["caveat_of", "locate", "read_preset", "start"]
 
 
-def running_workflow() -> ConfigWorkflow | None:
-    """The workflow whose config is being evaluated. MONAI gives a config no handle on it, so look up the stack."""
-    return next((frame.f_locals["self"] for frame in _callers(ConfigWorkflow.__module__)), None)
+class Running(NamedTuple):
+    """A workflow whose config is being evaluated, its bundle's folder, and whether `monai.bundle.load` made it."""
+
+    workflow: ConfigWorkflow
+    bundle: Path
+    for_load: bool
 
 
-def _callers(module: str) -> Iterator[FrameType]:
-    """The calls in `module` that are under way, innermost first."""
-    frame = inspect.currentframe()
+def _ask_monai() -> Running | None:
+    """MONAI tells a config neither where it lies nor who is running it, so this one function reads the call stack."""
+    frame, workflow, for_load = inspect.currentframe(), None, False
     while frame is not None:
-        if frame.f_globals.get("__name__") == module:
-            yield frame
+        module = frame.f_globals.get("__name__")
+        if workflow is None and module == ConfigWorkflow.__module__:
+            workflow = frame.f_locals["self"]
+        for_load |= module == "monai.bundle.scripts" and frame.f_code.co_name == "load"
         frame = frame.f_back
+    return None if workflow is None else Running(workflow, workflow.config_root_path.resolve().parent, for_load)
 
 
 def locate(name: str | None = None) -> str:
-    """The bundle that holds the running config; outside a workflow, the shipped bundle `name`."""
-    if (workflow := running_workflow()) is not None:
-        return str(workflow.config_root_path.resolve().parent)
-    if name is None:
-        raise InputError("cannot tell where this bundle is: set bundle_root to its folder")
-    return str(shipped(name))
-
-
-def read_preset(bundle_root: str, preset: str) -> dict[str, Any]:
-    """A network and its recipe, from the bundle's `configs/presets.json`."""
-    path = Path(bundle_root, "configs", "presets.json")
-    presets = read_json(path)
-    if preset not in presets:
-        raise InputError(f"{path}: no preset {preset!r}; choose from {', '.join(presets)}")
-    return presets[preset]
+    """The bundle that holds the running config. Outside a workflow, the shipped bundle `name` or the current folder."""
+    running = _ask_monai()
+    return str(running.bundle if running else shipped(name) if name else Path.cwd())
 
 
 def start(bundle_root: str, config_name: str) -> None:
-    """First step of every workflow: refuse overrides that nothing would read, keep errors to one line, and seed."""
+    """The first step of every workflow. It settles the settings, refuses overrides that nothing would read, and seeds.
+
+    A config of an earlier format is upgraded in memory. Under `python -m monai.bundle`, bad input ends in one line.
+    """
     if getattr(getattr(sys.modules["__main__"], "__spec__", None), "name", None) == "monai.bundle.__main__":
         show_input_errors_plainly()
+        if config_name == "train.json":
+            stop_promptly()
         gc.freeze()  # The libraries' objects never die; searching them would delay the work and the exit.
-    if (workflow := running_workflow()) is None:
+    if (running := _ask_monai()) is None:
         return
-    config = workflow.parser.get()
-    declared = read_json(Path(bundle_root, "configs", config_name))
-    known = _ids(declared)
-    if config["preset"] != declared["preset"] and "$@recipe[" not in json.dumps(declared):
+    parser = running.workflow.parser
+    # A user's own config may come first in `--config_file`, and lie elsewhere.
+    bundle = running.bundle if (running.bundle / "configs" / config_name).is_file() else Path(bundle_root)
+    check_bundle_format(bundle)
+    declared, config = read_config(bundle, config_name), upgraded(parser.get())
+    _refuse_unknown(config, bundle, config_name, running.workflow)
+    parser.set(config | {"bundle_root": str(Path(str(bundle_root)).expanduser().absolute())})
+    training = config_name == "train.json" and not running.for_load
+    if training:
+        folder = Path(str(parser.get_parsed_content("output_dir"))).expanduser()
+        if resumed := resumed_config(parser.get(), declared, folder):
+            bundle, config, declared = folder, resumed, read_config(folder, config_name)
+            parser.set(config)
+    weights = bundle / WEIGHTS if running.for_load else parser.get_parsed_content("weights")
+    if any("recipe" in references(value) for value in declared.values()):
+        parser.update(_preset_settings(bundle, config["preset"], config["preset"] == declared["preset"], weights))
+    elif config["preset"] != declared["preset"]:
         raise InputError(
-            f"{bundle_root}: is a run of the {declared['preset']} preset, and fits no other; leave --preset out"
+            f"{bundle}: is a run of the {declared['preset']} preset, and fits no other; leave --preset out"
         )
-    if any(frame.f_code.co_name == "load" for frame in _callers("monai.bundle.scripts")):
-        # `monai.bundle.load` builds train.json's network for the bundle's weights, and takes them even if they misfit.
-        workflow.parser["preset"] = read_json(Path(bundle_root, "configs", "inference.json"))["preset"]
-        workflow.parser.parse(reset=True)
+    if training and weights is not None and not _same_file(weights, declared["weights"]):
+        _fine_tune(parser, declared)
+    parser["resolved"] = Resolved(parser, bundle)
     if "seed" in declared:  # Now, since whoever first asks for the network or the trainer draws the first weights.
-        torch.manual_seed(whole_number("seed", workflow.parser.get_parsed_content("seed"), least=0))
+        torch.manual_seed(whole_number("seed", parser.get_parsed_content("seed"), least=0))
+    parser.parse(reset=True)
+
+
+def _preset_settings(bundle: Path, preset: str, by_default: bool, weights: str | Path | None) -> dict[str, Any]:
+    """The preset and its values. Weights of a known bundle bring their network and the steps around it with them.
+
+    Only plain values are taken from that bundle, so naming a stranger's weights runs none of the stranger's code.
+    """
+    parent = None if weights is None else bundle_of(weights, bundle)
+    own = read_config(bundle, "inference.json")
+    if parent is None or (parent == bundle and preset == own["preset"]):
+        return {"recipe": read_preset(bundle, preset)}
+    theirs = read_config(parent, "inference.json")
+    if theirs["task"].get("_target_") != own["task"]["_target_"]:
+        raise InputError(f"{weights}: these weights are for another kind of image; use the configs in {parent}")
+    inherited = read_preset(parent, theirs["preset"]) | {key: value for key, value in theirs.items() if is_plain(value)}
+    if not is_plain([theirs["preset"], inherited]):
+        raise InputError(f"{parent}: its preset holds code, which --weights does not run; use its own configs")
+    recipe = inherited if by_default else {k: v for k, v in read_preset(bundle, preset).items() if k not in own}
+    recipe |= {key: value for key, value in inherited.items() if key in own}
+    return {"recipe": recipe, "preset": theirs["preset"] if by_default else preset}
+
+
+def _same_file(weights: str | Path, stored: str | None) -> bool:
+    return stored is not None and Path(str(weights)).expanduser().resolve() == Path(stored).resolve()
+
+
+def _fine_tune(parser: Any, declared: dict[str, Any]) -> None:
+    """Weights that are trained already get a share of the learning rate, unless the user has given one."""
+    share = parser.get_parsed_content("fine_tune_rate")
+    parser["fine_tuning"] = share is not None
+    if share is not None and parser["learning_rate"] == declared["learning_rate"] and not declared["fine_tuning"]:
+        parser["learning_rate"] = float(f"{parser.get_parsed_content('learning_rate') * share:.6g}")
+
+
+def _refuse_unknown(config: dict[str, Any], bundle: Path, config_name: str, workflow: ConfigWorkflow) -> None:
+    given, known = _ids(config), _ids(read_config(bundle, config_name))
+    for name in WORKFLOWS:  # The zoo's habit is to lay one workflow's config over another's.
+        if (bundle / "configs" / name).is_file() and (other := _ids(read_config(bundle, name))) <= given:
+            known |= other
     used = {name.replace("::", "#") for name in re.findall(r"@([\w#]+(?:::\w+)*)", json.dumps(config, default=str))}
     allowed = known | used | {"_meta_", workflow.run_id, workflow.init_id, workflow.final_id}
-    for name in sorted(_ids(config) - allowed - set(DEFAULT_MLFLOW_SETTINGS["configs"])):
+    for name in sorted(given - allowed - set(DEFAULT_MLFLOW_SETTINGS["configs"])):
         if not any(reference.startswith(f"{name}#") for reference in used):
             close = difflib.get_close_matches(name, known, n=1)
             hint = f"did you mean --{close[0]}?" if close else "its top-level keys are the settings"
@@ -84,13 +146,3 @@ def start(bundle_root: str, config_name: str) -> None:
 
 def _ids(config: dict[str, Any]) -> set[str]:
     return set(config) | {f"{part}#{key}" for part in ("train", "validate") for key in config.get(part, ())}
-
-
-def describe(component: Any) -> Any:
-    """A component's class and settings, nested, as a value that is the same in every process."""
-    if isinstance(component, (list, tuple)):
-        return [describe(item) for item in component]
-    if isinstance(component, (str, int, float, type(None))):
-        return component
-    settings = {key: value for key, value in getattr(component, "__dict__", {}).items() if not key.startswith("_")}
-    return type(component).__name__, {key: describe(value) for key, value in sorted(settings.items())}

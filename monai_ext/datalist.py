@@ -2,54 +2,86 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from monai_ext.case import Case
 from monai_ext.errors import InputError
-from monai_ext.files import read_json, safe_name, stem, unique_names
+from monai_ext.files import check_format, read_json, safe_name, stem, unique_names
 
 DATALIST = "datalist.json"
 SPLITS = ("training", "validation", "test")
+DATASET_FORMAT = 1
+Entry = Case | Mapping[str, Any] | str | Path
 
-#: `image`; `label` if it has one; a `name` that is unique and safe as a relative path; optionally `set` and `patient`.
-Case = dict[str, Any]
 
+def read_split(
+    dataset_dir: str | Path,
+    split: str,
+    labelled: bool = True,
+    required: bool = True,
+    datalist: str | Path | Sequence[Entry] | None = None,
+) -> list[Case]:
+    """The cases of one split, with every file checked to exist and no patient shared with another split.
 
-def read_split(dataset_dir: str | Path, split: str, labelled: bool = True, required: bool = True) -> list[Case]:
-    """The cases of one split, with every file checked to exist and no patient shared with another split."""
-    path = Path(str(dataset_dir)).expanduser() / DATALIST
+    Args:
+        labelled: whether each case must have a label.
+        required: whether an empty split is an error.
+        datalist: a JSON file to read instead of the folder's `datalist.json`, or the cases themselves. A relative path
+            in a file is looked for beside that file, and then in `dataset_dir`.
+    """
+    folder = Path(str(dataset_dir)).expanduser()
     if split not in SPLITS:
         raise InputError(f"no split {split!r}; choose from {', '.join(SPLITS)}")
+    if isinstance(datalist, (list, tuple)):
+        return as_cases(datalist) if required else []
+    path = folder / DATALIST if datalist is None else Path(str(datalist)).expanduser()
     if not path.is_file():
         raise InputError(f"{path}: no data set here; make one with `lesionseg prepare`, or set --dataset_dir")
-    datalist = read_json(path)
-    entries = {name: _entries(path, datalist, name) for name in SPLITS}
+    check_format(path, content := read_json(path), DATASET_FORMAT)
+    entries = {name: _entries(path, content, name) for name in SPLITS}
     _check_disjoint(path, entries)
     if required and not entries[split]:
         raise InputError(f"{path}: the {split} list is empty; prepare more cases, or choose another --split")
     cases = []
     for number, entry in enumerate(entries[split], 1):
-        case: Case = {key: str(entry[key]) for key in ("set", "patient") if entry.get(key)}
+        case = {key: entry[key] for key in ("set", "patient") if key in entry}
         for key in ("image", "label") if labelled else ("image",):
             if not isinstance(entry.get(key), str):
                 raise InputError(f'{path}: {split} entry {number} has no "{key}" path')
-            case[key] = _resolve(path, entry[key])
-            if not case[key].is_file():
-                raise InputError(f"{case[key]}: listed in {path} but not there; run `lesionseg prepare` again")
+            places = [_resolve(beside, entry[key]) for beside in (path, folder / DATALIST)]
+            case[key] = next(filter(Path.is_file, places), None)
+            if case[key] is None:
+                raise InputError(f"{places[0]}: listed in {path} but not there; run `lesionseg prepare` again")
         cases.append(case)
-    return name_cases(cases)
+    return as_cases(cases)
 
 
-def case_name(case: Case) -> str:
-    """The name that it has, or else its file's, inside its test set if it has one."""
-    if "name" in case:
-        return case["name"]
-    return "/".join(map(safe_name, [*([case["set"]] if "set" in case else []), stem(Path(case["image"]))]))
+def as_cases(entries: Iterable[Entry]) -> list[Case]:
+    """`Case` records from paths or MONAI's `{"image": ..., "label": ...}` entries. Records come back as they are."""
+    entries = list(entries)
+    cases = [entry if isinstance(entry, Case) else _as_case(entry) for entry in entries]
+    names = unique_names(case.name for case in cases)
+    return [
+        case if case is entry else replace(case, name=name)
+        for entry, case, name in zip(entries, cases, names, strict=True)
+    ]
 
 
-def name_cases(cases: Sequence[Case]) -> list[Case]:
-    return [{**case, "name": name} for case, name in zip(cases, unique_names(map(case_name, cases)), strict=True)]
+def _as_case(entry: Mapping[str, Any] | str | Path) -> Case:
+    """Named after its file, inside its test set if it has one."""
+    entry = entry if isinstance(entry, Mapping) else {"image": entry}
+    image, (patient, test_set) = Path(entry["image"]), (str(entry.get(key) or "") for key in ("patient", "set"))
+    return Case(
+        "/".join(map(safe_name, filter(None, (test_set, stem(image))))),
+        image,
+        label=Path(entry["label"]) if "label" in entry else None,
+        patient=patient or None,
+        test_set=test_set or None,
+        input=str(image),
+    )
 
 
 def _resolve(datalist_path: Path, listed: str) -> Path:

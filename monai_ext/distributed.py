@@ -19,8 +19,8 @@ _PATIENCE = timedelta(days=1)
 
 
 def join(device: torch.device, required: bool = True) -> None:
-    """Join the process group that `torchrun` describes in the environment."""
-    if "RANK" not in os.environ:
+    """Join the process group that `torchrun` describes in the environment. Schedulers set `RANK` alone, too."""
+    if not {"RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"} <= os.environ.keys():
         if required:
             raise InputError("multi_gpu_train.json needs several processes: start it with torchrun")
         return

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import re
+import signal
 import sys
+import threading
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from types import TracebackType
@@ -82,6 +86,28 @@ def show_input_errors_plainly() -> None:
             print(f"error: {line}", file=sys.stderr)
 
     sys.excepthook = hook
+
+
+def stop_promptly(grace_seconds: float = 2) -> None:
+    """End the process soon after Ctrl-C. Python sees it only between PyTorch's calls, and one can take a minute.
+
+    Only for work that writes every file whole or not at all.
+    """
+    if os.name != "posix" or threading.current_thread() is not threading.main_thread():
+        return
+    heard, told = os.pipe()
+    os.set_blocking(told, False)
+    signal.set_wakeup_fd(told)
+
+    def watch() -> None:
+        while os.read(heard, 1)[0] != signal.SIGINT:
+            pass
+        time.sleep(grace_seconds)
+        if not hasattr(sys, "last_value"):  # Python sets it as it reports the interrupt itself.
+            print(STOPPED, file=sys.stderr, flush=True)
+            os._exit(130)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def scrub(text: str, private: Iterable[str]) -> str:

@@ -63,6 +63,13 @@ def read_json(path: Path) -> Any:
         return json.loads(path.read_bytes())
 
 
+def check_format(path: Path, record: object, newest: int) -> None:
+    """Refuse a stored `record` whose `format` is later than `newest`, the last that this release knows."""
+    found = record.get("format", 1) if isinstance(record, dict) else 1
+    if isinstance(found, int) and found > newest:
+        raise InputError(f"{path}: is of format {found}, and this release reads up to {newest}; upgrade lesionseg")
+
+
 def write_csv(path: Path, rows: Sequence[Mapping[str, object]], columns: Sequence[str] = ()) -> None:
     """`columns`, then every other key. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
 

@@ -18,13 +18,14 @@ from monailabel.tasks.train.bundle import BundleTrainTask
 
 from lesionseg.bundles import workflow
 from lesionseg.label.rounds import Rounds
-from monai_ext.datalist import Case
+from lesionseg.loading import load
+from monai_ext.case import Prediction
 from monai_ext.errors import InputError, cause_of, whole_number
 from monai_ext.files import digest, read_json, stamp, write_json
-from monai_ext.inference.writers import masks_of
 from monai_ext.io.images import write_image
 from monai_ext.io.polygons import trace_outlines
 from monai_ext.io.volumes import SWAP_LPS_RAS, Volume, write_volume
+from monai_ext.model import Model
 
 log = logging.getLogger(__name__)
 
@@ -46,17 +47,16 @@ class Presegment(BundleInferTask):
     def get_path(self, validate: bool = True) -> None:
         """No path, or MONAI Label would let a client overwrite or delete the installed weights."""
 
-    def load(self) -> Any:
-        """The engine of the served weights; loaded again only when a round has won."""
+    def load(self) -> Model:
+        """The model of the served weights; loaded again only when a round has won."""
         if (served := self.rounds.served()) != self._loaded:
-            settings = {"cases": iter(()), "output_dir": self.rounds.folder, "device": self.rounds.device}
-            self._engine, self._loaded = workflow(served, "inference.json", **settings).evaluator, served
-        return self._engine
+            self._model, self._loaded = load(served, self.rounds.device), served
+        return self._model
 
-    def predict(self, image: Path) -> Case:
+    def predict(self, image: Path) -> Prediction:
         with self._lock:
             try:
-                return self.load().segment(image)
+                return self.load()(image)
             except Exception as error:
                 raise HTTPException(400, cause_of(error)) from error
 
@@ -67,8 +67,8 @@ class Presegment(BundleInferTask):
         suffix = request.get("result_extension") or (".nii.gz" if scan else ".png")
         if suffix not in (".nrrd", ".nii", ".nii.gz", *(() if scan else (".png",))):
             raise HTTPException(400, f"a mask cannot be written as {suffix!r}; ask for .nrrd or .nii.gz")
-        case = self.predict(Path(request["image"]))
-        mask, about = masks_of(case)[0], {"label_names": self.labels}
+        found = self.predict(Path(request["image"]))
+        mask, about = found.mask, {"label_names": self.labels}
         if not scan:
             about["annotations"] = [{"annotation": {"elements": _polygons(mask, next(iter(self.labels)))}}]
         handle, path = tempfile.mkstemp(suffix)  # MONAI Label deletes it once it is sent.
@@ -77,7 +77,7 @@ class Presegment(BundleInferTask):
             write_image(Path(path), mask.view(np.uint8))
         else:
             write_volume(
-                Path(path), Volume(mask, case["source"].affine) if scan else Volume(mask.T[..., None], SWAP_LPS_RAS)
+                Path(path), Volume(mask, found.image.affine) if scan else Volume(mask.T[..., None], SWAP_LPS_RAS)
             )
         return path, about
 
@@ -126,7 +126,7 @@ class LeastCertain(Strategy):
     def _doubt(self, image: Path) -> float:
         """Of the voxels with a probability above 0.1, the share that stays below 0.9."""
         try:
-            probability = masks_of(self.task.predict(image))[1]
+            probability = self.task.predict(image).probability
         except HTTPException as error:
             log.warning("%s", error.detail)
             return -2

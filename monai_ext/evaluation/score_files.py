@@ -25,7 +25,7 @@ def score_files(predictions: Path, labels: Path, protocol: str = "default") -> d
     if predictions.is_file() and labels.is_file():
         pairs = {stem(labels): (predictions, labels)}
     elif (labels / DATALIST).is_file():
-        listed = {case["name"]: case["label"] for case in read_split(labels, "test")}
+        listed = {case.name: case.labelled_files()[1] for case in read_split(labels, "test")}
         pairs = _pair(_masks(predictions), listed, predictions)
     else:
         pairs = _pair(_masks(predictions), _masks(labels), predictions)

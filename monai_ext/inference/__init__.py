@@ -2,15 +2,7 @@
 
 from monai_ext.inference.engine import CaseDataset, CaseEvaluator, ValidationDice
 from monai_ext.inference.hardware import Hardware
-from monai_ext.inference.inferers import AxialInferer, BatchInferer
+from monai_ext.inference.inferers import BatchInferer
 from monai_ext.inference.weights import load_weights
 
-__all__ = [
-    "AxialInferer",
-    "BatchInferer",
-    "CaseDataset",
-    "CaseEvaluator",
-    "Hardware",
-    "ValidationDice",
-    "load_weights",
-]
+__all__ = ["BatchInferer", "CaseDataset", "CaseEvaluator", "Hardware", "ValidationDice", "load_weights"]

@@ -1,160 +1,129 @@
-"""The engine behind validation, inference and evaluation: one whole case an iteration, with the next under way."""
+"""The engine behind validation, inference and evaluation. An iteration outlines a batch of cases, several at once."""
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
-from typing import Any
+from itertools import groupby
+from typing import TYPE_CHECKING, Any
 
 import torch
-from ignite.engine import Events
 from monai.engines import SupervisedEvaluator
-from monai.inferers import Inferer
 
 from monai_ext import distributed
-from monai_ext.datalist import Case, name_cases
+from monai_ext.case import Case, Prediction, Row
+from monai_ext.datalist import as_cases
 from monai_ext.errors import CasesFailed, cause_of, scrub
 from monai_ext.evaluation.metrics import overlap_scores
-from monai_ext.inference.hardware import Hardware
-from monai_ext.inference.lanes import SPARE_FRAMES, count_lanes, in_lanes
-from monai_ext.transforms.base import like, plain
+from monai_ext.inference.parallel import count_at_once, map_in_threads
+from monai_ext.io.video import read_frames
+
+if TYPE_CHECKING:
+    from monai_ext.model import Model
 
 log = logging.getLogger(__name__)
+#: Only a case's row outlives its turn, so a batch may be far larger than what is in memory at once.
+BATCH_SIZE = 256
 
 
 class CaseDataset(torch.utils.data.Dataset):
-    """This process's share of the cases, preprocessed. Bad input comes back as `error`, so that the others go on.
+    """The cases to outline, from `Case` records or MONAI's `{"image": ..., "label": ...}` entries."""
 
-    Args:
-        plan: sees all the cases first, and gives each its name.
-    """
-
-    def __init__(
-        self, data: Sequence[Case], transform: Callable[[Case], Case], plan: Callable[..., list[Case]] = name_cases
-    ) -> None:
-        self.data = distributed.shard(plan(data))
-        self.transform = transform
+    def __init__(self, data: Iterable[Case | Mapping[str, Any] | str]) -> None:
+        self.data = as_cases(data)
 
     def __len__(self) -> int:
         return len(self.data)
 
     def __getitem__(self, index: int) -> Case:
-        case = self.data[index]
-        try:
-            return self.transform(case) if _needs_network(case) else case
-        except Exception as error:
-            return {**case, "error": cause_of(error)}
+        return self.data[index]
+
+
+class Recorder:
+    """Where a `CaseEvaluator` sends its predictions. The `record` methods are called from several threads at once."""
+
+    def plan(self, cases: Sequence[Case], model: Model) -> Sequence[Case]:
+        """Sees all the cases before any is outlined, and may rename them."""
+        return cases
+
+    def earlier(self, case: Case) -> Row | None:
+        """The row of a case that needs no outlining, since an earlier call has done it."""
+        return None
+
+    def record(self, case: Case, found: Prediction) -> Row:
+        raise NotImplementedError
+
+    def record_video(self, case: Case, frames: Iterable[tuple[float, Prediction]]) -> Row:
+        raise NotImplementedError
+
+    def finish(self, rows: Sequence[Row]) -> None:
+        """Called in the first process, with every process's rows."""
+
+
+class ValidationDice(Recorder):
+    """Keeps each case's Dice and writes nothing."""
+
+    def record(self, case: Case, found: Prediction) -> Row:
+        return {"dice": overlap_scores(found.mask, found.task.read_reference(case, found.image))["dice"]}
 
 
 class CaseEvaluator(SupervisedEvaluator):
-    """Each iteration's output is the case with its `pred`, and a `row` to which handlers add what they find.
+    """Has `model` outline each case of `dataset`, and hands the predictions to `recorder`.
 
-    After `run`, `rows` holds those of every process in name order. Failed cases raise `CasesFailed` at the end.
+    An iteration's output is a row for each case of its batch. After `run`, `rows` holds those of every process in name
+    order. A bad case fails alone, and raises `CasesFailed` at the end.
     """
 
     def __init__(
-        self,
-        hardware: Hardware,
-        dataset: CaseDataset,
-        network: torch.nn.Module,
-        inferer: Inferer,
-        postprocessing: Callable[[Case], Case],
-        val_handlers: Sequence[Any] = (),
+        self, model: Model, dataset: CaseDataset, recorder: Recorder, val_handlers: Sequence[Any] = ()
     ) -> None:
-        super().__init__(
-            hardware.device, dataset.data, network, inferer=inferer, val_handlers=val_handlers, decollate=False
-        )
-        self.add_event_handler(Events.ITERATION_COMPLETED, self._close_case)
-        self.hardware, self.dataset = hardware, dataset
-        self.postprocess, self.case_handlers = postprocessing, val_handlers
-        self.rows: list[dict[str, Any]] = []
-
-    def predict(self, case: Case) -> Case:
-        """A preprocessed case, with its mask under `pred`."""
-        with self.mode(self.network):
-            logits = self.inferer(like(case["image"], plain(case["image"])[None]), self.network)[0]
-        return self.postprocess({**case, "pred": logits})
-
-    def segment(self, image: Any) -> Case:
-        """The same for a file, or for a volume or frame that is in memory."""
-        return self.predict(self.dataset.transform({"image": image}))
-
-    def segment_frames(self, frames: Iterable[tuple[float, Any]]) -> Generator[tuple[float, Case], None, None]:
-        """A video's times and frames, in order. For handlers, during `run`."""
-        lanes, threads = count_lanes(self.hardware), self.hardware.threads
-        return in_lanes(lambda frame: (frame[0], self.segment(frame[1])), frames, lanes, threads, SPARE_FRAMES)
-
-    def _work(self, index: int) -> Case:
-        case = self.dataset[index]
-        try:
-            return self.predict(case) if _needs_network(case) else case
-        except Exception as error:
-            return {**case, "error": cause_of(error)}
-
-    def _iteration(self, engine: Any, case: Case) -> Case:
-        row = {
-            "case": case["name"],
-            **{key: case[key] for key in ("input", "error") if key in case},
-            **case.get("done", {}),
-        }
-        return {**case, "row": row}
-
-    def _close_case(self, engine: Any) -> None:
-        case, row = self.state.output, self.state.output["row"]
-        for key in row.keys() & {"input", "error"}:
-            row[key] = scrub(row[key].replace(*case.get("shown_as", ("", ""))), case.get("private", ()))
-        if "error" in row and len(self.dataset) > 1:
-            log.warning("%s failed: %s", row["case"], row["error"])
-        elif "done" in case:
-            log.info("%s: done earlier", row["case"])
-        self.rows.append(row)
-        self.state.output = self.state.batch = None  # Or two scans would be in memory while the next is read.
+        super().__init__(model.hardware.device, [], model.network, val_handlers=val_handlers, decollate=False)
+        self.model, self.dataset, self.recorder = model, dataset, recorder
+        self.rows: list[Row] = []
 
     def run(self, global_epoch: int = 1) -> None:
-        self.rows = []
-        if self.state.epoch_length:
-            lanes = count_lanes(self.hardware, list(filter(_needs_network, self.dataset.data)))
-            spare = SPARE_FRAMES * all(case.get("kind") == "frame" for case in self.dataset.data)
-            self.data_loader = in_lanes(self._work, range(len(self.dataset)), lanes, self.hardware.threads, spare)
-            # The mode is set once for all lanes, so that none can switch the network back under another.
-            with self.mode(self.network), closing(self.data_loader):
+        cases, self.rows = distributed.shard(self.recorder.plan(self.dataset.data, self.model)), []
+        self.data_loader = _batches(cases)
+        if self.data_loader:
+            self.state.epoch_length = len(self.data_loader)
+            with self.mode(self.network):
                 super().run(global_epoch)
         self.rows = sorted(distributed.gather(self.rows), key=lambda row: row["case"])
-        for handler in self.case_handlers if distributed.rank() == 0 else ():
-            if isinstance(handler, CaseHandler):
-                handler.finish(self.rows)
+        if distributed.rank() == 0:
+            self.recorder.finish(self.rows)
         distributed.wait()  # Or the first process to fail would have `torchrun` stop the one that writes the tables.
         if any("error" in row for row in self.rows):
             raise CasesFailed(self.rows)
 
+    def _iteration(self, engine: Any, batch: list[Case]) -> list[Row]:
+        hardware = self.model.hardware
+        # A video shares the cores out among its frames.
+        at_once = 1 if batch[0].is_video else count_at_once(hardware, batch)
+        rows = list(map_in_threads(self._row, batch, at_once, hardware.threads, waiting=len(batch)))
+        self.rows += rows
+        return rows
 
-class CaseHandler:
-    """Calls `handle` on each case that has not failed and is not done. Bad input there fails that case alone."""
+    def _row(self, case: Case) -> Row:
+        row = {"case": case.name, "input": case.input}
+        try:
+            row |= {"error": case.error} if case.error else self.recorder.earlier(case) or self._outline(case)
+        except Exception as error:
+            row["error"] = cause_of(error)
+        for key in row.keys() & {"input", "error"}:
+            row[key] = scrub(row[key].replace(*case.shown_as), case.private)
+        if "error" in row and len(self.dataset) > 1:
+            log.warning("%s failed: %s", case.name, row["error"])
+        return row
 
-    def attach(self, engine: CaseEvaluator) -> None:
-        engine.add_event_handler(Events.ITERATION_COMPLETED, self._on_case)
-
-    def _on_case(self, engine: CaseEvaluator) -> None:
-        case = engine.state.output
-        if "error" not in case["row"] and "done" not in case:
-            try:
-                self.handle(engine, case)
-            except Exception as error:
-                case["row"]["error"] = cause_of(error)
-
-    def handle(self, engine: CaseEvaluator, case: Case) -> None:
-        raise NotImplementedError
-
-    def finish(self, rows: Sequence[dict[str, Any]]) -> None:
-        """Called in the first process with every process's rows."""
+    def _outline(self, case: Case) -> Row:
+        if not case.is_video:
+            return self.recorder.record(case, self.model(case.image))
+        with closing(self.model.stream(read_frames(case.image))) as frames:  # type: ignore[arg-type]
+            return self.recorder.record_video(case, frames)
 
 
-class ValidationDice(CaseHandler):
-    def handle(self, engine: CaseEvaluator, case: Case) -> None:
-        case["row"]["dice"] = overlap_scores(case["pred"].numpy() > 0, case["label"].numpy() > 0)["dice"]
-
-
-def _needs_network(case: Case) -> bool:
-    """A video's frames go through it later, one by one."""
-    return not case.keys() & {"error", "done", "video"}
+def _batches(cases: Sequence[Case]) -> list[list[Case]]:
+    """Videos never share a batch with other cases."""
+    groups = (list(group) for _, group in groupby(cases, lambda case: case.is_video))
+    return [group[start : start + BATCH_SIZE] for group in groups for start in range(0, len(group), BATCH_SIZE)]

@@ -1,4 +1,4 @@
-"""CUDA graphs. A large card finishes these networks' kernels faster than Python can launch them one by one."""
+"""CUDA graphs. A large GPU finishes these networks' kernels faster than Python can launch them one by one."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ Network = Callable[[torch.Tensor], torch.Tensor]
 Compute = Callable[[Network, torch.Tensor], torch.Tensor]
 #: A batch shape is recorded once it has come up this often, so that a single frame or an odd batch is not.
 RECORD_AFTER = 2
-#: A recording keeps its memory for itself, so the card must have room for this many sets of a step's activations.
+#: A recording keeps its memory for itself, so the GPU must have room for this many sets of a step's activations.
 HEADROOM = 3
 _ONE_AT_A_TIME = threading.Lock()
 
@@ -25,7 +25,7 @@ _ONE_AT_A_TIME = threading.Lock()
 class Graphs:
     """One network's recorded passes, one for each batch shape and mode. They share their working memory.
 
-    The network must launch the same kernels for every batch of a shape, and never wait for a value from the card.
+    The network must launch the same kernels for every batch of a shape, and never wait for a value from the GPU.
     """
 
     def __init__(self, compute: Compute) -> None:
@@ -59,7 +59,7 @@ def _spare_bytes() -> int:
 
 
 class _Recording:
-    """`torch.cuda.make_graphed_callables` would fail while another thread, such as a data loader's, uses the card."""
+    """`torch.cuda.make_graphed_callables` would fail while another thread, such as a data loader's, uses the GPU."""
 
     def __init__(self, compute: Compute, network: nn.Module, images: torch.Tensor, pool: Any) -> None:
         trained = {name: weight for name, weight in network.named_parameters() if weight.requires_grad}

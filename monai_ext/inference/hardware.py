@@ -7,12 +7,9 @@ from typing import TypeVar
 from weakref import WeakKeyDictionary
 
 import torch
-from monai.utils import str2bool
 
 from monai_ext.errors import InputError, whole_number
 from monai_ext.inference.graphs import Graphs, Network
-from monai_ext.inference.int8 import has_int8
-from monai_ext.inference.shortcuts import shortened
 
 Module = TypeVar("Module", bound=torch.nn.Module)
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -30,6 +27,8 @@ def choose_device(name: str | int | torch.device = "auto") -> torch.device:
         device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)) if device.index is None else device.index)
         if device.index >= torch.cuda.device_count():
             raise InputError(f"no device {device}: PyTorch sees {torch.cuda.device_count()} GPUs; use --device cpu")
+    elif device.type != "cpu" and not (device.type == "mps" and torch.backends.mps.is_available()):
+        raise InputError(f"no device {device}: PyTorch cannot use one on this machine; use --device cpu")
     return device
 
 
@@ -37,6 +36,7 @@ class Hardware:
     """A device, the precision to compute in, and how many processes should read data for it.
 
     Args:
+        device: `auto`, `cpu`, `cuda` or `cuda:N`.
         precision: `auto` is bf16 where the hardware has it, fp16 on older GPUs and fp32 on other CPUs.
         workers: `auto` leaves a small CPU to the network alone.
     """
@@ -45,8 +45,8 @@ class Hardware:
         self, device: str | torch.device = "auto", precision: str = "auto", workers: int | str = "auto"
     ) -> None:
         self.device = choose_device(device)
-        cuda, free = self.device.type == "cuda", precision == "auto"
-        if free:
+        cuda, left_open = self.device.type == "cuda", precision == "auto"
+        if left_open:
             if cuda:
                 precision = "bf16" if torch.cuda.get_device_capability(self.device)[0] >= 8 else "fp16"
             else:
@@ -54,7 +54,8 @@ class Hardware:
         if precision not in PRECISIONS:
             raise InputError(f"no precision {precision!r}; choose from auto, {', '.join(PRECISIONS)}")
         self.precision, self.dtype = precision, PRECISIONS[precision]
-        self._may_shorten = free and precision == "fp32" and self.device.type == "cpu" and has_int8()
+        #: Whether the user left the arithmetic open, on a CPU that has nothing faster than fp32.
+        self.wants_shortcuts = left_open and precision == "fp32" and self.device.type == "cpu"
         if workers == "auto":
             cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
             cores //= int(os.environ.get("LOCAL_WORLD_SIZE", 1))
@@ -65,7 +66,7 @@ class Hardware:
         self._threads = torch.get_num_threads()
         self._graphs: WeakKeyDictionary[torch.nn.Module, Graphs] = WeakKeyDictionary()
         if cuda:
-            torch.backends.cudnn.allow_tf32 = self.dtype != torch.float32  # Or fp32 would not be exact.
+            torch.backends.cudnn.allow_tf32 = self.dtype != torch.float32  # TF32 rounds, and fp32 is meant to be exact.
 
     @property
     def threads(self) -> int:
@@ -84,10 +85,6 @@ class Hardware:
                 if hasattr(layer, "fused_attn"):
                     layer.fused_attn = False  # type: ignore[assignment]
         return network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-
-    def shorten(self, network: torch.nn.Module, wanted: bool | str = True) -> torch.nn.Module:
-        """A trained network with its `shortcuts`, where the precision is `auto` and the CPU has nothing faster."""
-        return shortened(network) if str2bool(wanted) and self._may_shorten else network
 
     def forward(self, network: torch.nn.Module, images: torch.Tensor) -> torch.Tensor:
         """float32 logits of a (batch, channels, H, W) batch. A GPU replays a network that is `replayable`."""

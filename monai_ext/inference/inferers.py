@@ -1,23 +1,13 @@
-"""Inferers: a batch in, float32 logits of the same spatial size out."""
+"""The inferer for 2D images: a batch in, float32 logits of the same spatial size out."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import torch
-from monai.data import MetaTensor
 from monai.inferers import Inferer
 from monai.utils import str2bool
 
 from monai_ext.inference.hardware import Hardware
-from monai_ext.transforms.base import plain
-from monai_ext.transforms.ct import spacing_of
-from monai_ext.transforms.planes import plane_offsets, planes_at
-
-#: The logit, a probability of 5 %, at which a scouted slice has the slices around it looked at too.
-HINT = -3.0
-#: The logit of a slice far from any hint. Its probability is exactly 0 in fp32, so later steps pass over the slice.
-NOTHING = -200.0
+from monai_ext.transforms.base import without_metadata
 
 
 class BatchInferer(Inferer):
@@ -27,52 +17,8 @@ class BatchInferer(Inferer):
         self.hardware, self.flip = hardware, str2bool(flip)
 
     def __call__(self, inputs: torch.Tensor, network: torch.nn.Module) -> torch.Tensor:
-        images = plain(inputs)
+        images = without_metadata(inputs)
         if not self.flip:
             return self.hardware.forward(network, images)
         straight, mirrored = self.hardware.forward(network, torch.cat([images, images.flip(-1)])).chunk(2)
         return (straight + mirrored.flip(-1)) / 2
-
-
-class AxialInferer(Inferer):
-    """For (batch, 1, X, Y, Z): each (X, Y) slice goes through a 2D network at most once.
-
-    Args:
-        context_mm: the planes above and below a slice that the network is given as further channels.
-        scout_mm: look first at slices up to this far apart, and between them only next to a hint of tumour. Slices
-            further from a hint are empty. Keep it below the length of the shortest lesion that cleaning lets through.
-    """
-
-    def __init__(self, hardware: Hardware, context_mm: Sequence[float] = (), scout_mm: float = 0) -> None:
-        self.hardware, self.offsets_mm, self.scout_mm = hardware, plane_offsets(context_mm), float(scout_mm)
-        # On a CPU, few enough to stay in its cache.
-        self.chunk = 64 if hardware.device.type == "cuda" else 16 // hardware.dtype.itemsize
-
-    def __call__(self, inputs: torch.Tensor, network: torch.nn.Module) -> torch.Tensor:
-        if not isinstance(inputs, MetaTensor) and (self.scout_mm or len(self.offsets_mm) > 1):
-            raise TypeError("context_mm and scout_mm need the slice spacing, so give a MetaTensor")
-        apart_mm = float(spacing_of(inputs)[2]) if isinstance(inputs, MetaTensor) else 1.0
-        scans = plain(inputs)[:, 0].permute(0, 3, 1, 2).to(self.hardware.device)
-        return torch.stack([self._scan(slices, apart_mm, network) for slices in scans]).permute(0, 2, 3, 4, 1)
-
-    def _scan(self, slices: torch.Tensor, apart_mm: float, network: torch.nn.Module) -> torch.Tensor:
-        logits = slices.new_full((len(slices), 1, *slices.shape[1:]), NOTHING, dtype=torch.float32)
-        levels = torch.arange(len(slices), device=slices.device)
-        offsets = torch.tensor(self.offsets_mm, device=slices.device) / apart_mm
-
-        def look_at(chosen: torch.Tensor) -> None:
-            for start in range(0, len(chosen), self.chunk):
-                chunk = chosen[start : start + self.chunk]
-                # Each new batch size costs a card more than these repeats do.
-                full = chunk[torch.arange(self.chunk) % len(chunk)] if slices.is_cuda else chunk
-                logits[chunk] = self.hardware.forward(network, planes_at(slices, full[:, None] + offsets))[: len(chunk)]
-
-        stride = max(int(self.scout_mm / apart_mm + 0.01), 1)
-        scouted = (levels % stride == 0) | (levels == levels[-1])
-        look_at(levels[scouted])
-        hints = levels[logits.amax(dim=(1, 2, 3)) > HINT]
-        from_hints = (levels[:, None] - hints).abs()
-        look_at(levels[~scouted & (from_hints < stride).any(dim=1)])
-        if self.scout_mm:
-            logits[(from_hints > stride).all(dim=1)] = NOTHING
-        return logits

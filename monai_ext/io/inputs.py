@@ -6,12 +6,14 @@ import tempfile
 import zipfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from monai_ext.datalist import DATALIST, Case, read_split
+from monai_ext.case import Case
+from monai_ext.datalist import DATALIST, Entry, read_split
 from monai_ext.errors import InputError, reading, scrub
 from monai_ext.files import digest, safe_name, stamp, stem, walk
-from monai_ext.io.dicom_index import index_dicom
+from monai_ext.io.dicom_index import DicomIndex, Series, index_dicom
 from monai_ext.io.images import is_image
 from monai_ext.io.video import is_video
 from monai_ext.io.volumes import is_volume
@@ -26,26 +28,29 @@ _WANTED = {"scan": "CT scans (DICOM, NIfTI, NRRD or MHA)", "frame": "colonoscopy
 class Inputs:
     """The cases under `paths`. Zips stay unpacked in a private temporary folder for as long as this object lives.
 
-    Each case has a `kind` (scan or frame), an `image` or `video`, where it came from (`input`), an `identity` that
-    tells it from other inputs of its name, and a `stamp` that changes when its files do.
-
     Args:
         split: which list to take from a folder that is a prepared data set.
         skip: a folder to leave out: the one that results go to.
+        datalist: a datalist file or a list of files, which takes the place of searching `paths`.
     """
 
     def __init__(
-        self, paths: Sequence[str | Path] | str | Path, split: str = "test", skip: str | Path | None = None
+        self,
+        paths: Sequence[str | Path] | str | Path,
+        split: str = "test",
+        skip: str | Path | None = None,
+        datalist: str | Path | Sequence[Entry] | None = None,
     ) -> None:
         self.paths = [Path(str(path)).expanduser() for path in (paths if isinstance(paths, (list, tuple)) else [paths])]
         self._skip = None if skip is None else Path(str(skip)).expanduser()
         self._unpacked: list[tempfile.TemporaryDirectory] = []
         self.cases: list[Case] = []
+        self._beside_dicom: set[str] = set()
         loose: dict[Path, Path] = {}
         for path in self.paths:
             try:
-                if (path / DATALIST).is_file():
-                    self.cases += map(identify, read_split(path, split, labelled=False))
+                if datalist is not None or (path / DATALIST).is_file():
+                    self.cases += map(identify, read_split(path, split, labelled=False, datalist=datalist))
                 elif path.is_file() and path.suffix.lower() != ".zip":
                     loose.setdefault(path.resolve(), path)
                 else:
@@ -53,26 +58,25 @@ class Inputs:
             except InputError as error:
                 self.cases.append(_failed(path, str(error)))
         self.cases += self._sort(list(loose.values()), strict=True)
-        self.cases = list({case["identity"]: case for case in self.cases}.values())
+        self.cases = list({case.identity: case for case in self.cases}.values())
         # A folder or file may be named after a patient whom only another input's headers name.
-        private = set().union(*(case.get("private", ()) for case in self.cases))
-        for case in self.cases:
-            case["private"] = private
-            if (name := scrub(case["name"], private)) != case["name"]:
-                case["name"] = safe_name(name)
+        private = frozenset[str]().union(*(case.private for case in self.cases))
+        for number, case in enumerate(self.cases):
+            name = scrub(case.name, private)
+            self.cases[number] = replace(case, private=private, name=name if name == case.name else safe_name(name))
 
     def kinds(self) -> list[str]:
         """What the user seems to want outlined. Beside DICOM, pictures are a viewer's icons and thumbnails."""
-        return sorted({case["kind"] for case in self.cases if "kind" in case and not case.get("beside_dicom")})
+        return sorted({case.kind for case in self.cases if case.kind and case.input not in self._beside_dicom})
 
     def of_kind(self, kind: str) -> list[Case]:
         """The cases for one bundle, and those that failed before their kind was known."""
-        cases = [case for case in self.cases if case.get("kind", kind) == kind]
+        cases = [case for case in self.cases if case.kind in (kind, None)]
         if not cases:
-            where = scrub(", ".join(map(str, self.paths)), self.cases[0]["private"] if self.cases else ())
+            where = scrub(", ".join(map(str, self.paths)), self.cases[0].private if self.cases else ())
             raise InputError(f"{where}: holds no {_WANTED[kind]}; check the path and the bundle")
-        if len(self.cases) == 1 and "error" in cases[0] and "shown_as" not in cases[0]:
-            raise InputError(scrub(cases[0]["error"], cases[0]["private"]))
+        if len(self.cases) == 1 and cases[0].error and not any(cases[0].shown_as):
+            raise InputError(scrub(cases[0].error, cases[0].private))
         return cases
 
     def close(self) -> None:
@@ -100,70 +104,72 @@ class Inputs:
                 raise InputError(f"{archive}: unpacks to more than the limit of {limit}; unpack it and give the folder")
             self._unpacked.append(folder := tempfile.TemporaryDirectory(prefix="lesionseg-"))
             opened.extractall(folder.name)  # Drops `..` and leading slashes, and makes no links.
-        cases = self._sort(walk(Path(folder.name)))
-        for case in cases:
-            inside = case["input"].replace(folder.name, "")
-            case |= {"shown_as": (folder.name, str(archive)), "stamp": stamp([archive])}
-            case["identity"] = digest(str(archive.resolve()), inside, case.get("part"))
-        return cases
+        return [
+            replace(
+                case,
+                shown_as=(folder.name, str(archive)),
+                stamp=stamp([archive]),
+                identity=digest(
+                    str(archive.resolve()),
+                    case.input.replace(folder.name, ""),
+                    _part(case.image) if isinstance(case.image, Series) else None,
+                ),
+            )
+            for case in self._sort(walk(Path(folder.name)))
+        ]
 
     def _sort(self, files: list[Path], strict: bool = False) -> list[Case]:
         """With `strict` the user named each file, so one that is nothing we read is an error and not a stray."""
         known = [file for file in files if is_volume(file) or is_image(file) or is_video(file)]
         others = sorted(set(files) - set(known))
-        cases = list(_dicom_cases(others))
+        index = index_dicom(others)
+        cases = list(_dicom_cases(index))
         if strict:
-            used = {file for case in cases for file in case["files"]}
+            used = {file for series in index.series for file in series.files} | index.damaged.keys()
             cases += [
                 _failed(file, f"{file}: is not a CT image, a volume, a picture or a video")
                 for file in others
                 if file not in used
             ]
-        stray = {"beside_dicom": not strict and any("image" in case for case in cases)}
-        for file in known:
-            case = identify({"video" if is_video(file) else "image": file, "name": safe_name(stem(file))})
-            cases.append(case | stray if case["kind"] == "frame" else case)
-        return cases
+        if index.series and not strict:
+            self._beside_dicom |= {str(file) for file in known if not is_volume(file)}
+        return cases + [identify(Case(safe_name(stem(file)), file)) for file in known]
 
 
 def identify(case: Case) -> Case:
     """Add what `Inputs` says of a case whose image or video is one file."""
-    path = Path(case.get("image") or case["video"])
-    return case | {
-        "kind": "scan" if is_volume(path) else "frame",
-        "input": str(path),
-        "identity": digest(str(path.resolve())),
-        "stamp": stamp([path, *([Path(case["label"])] if "label" in case else [])]),
-    }
+    path = Path(str(case.image))
+    return replace(
+        case,
+        kind="scan" if is_volume(path) else "frame",
+        is_video=is_video(path),
+        input=str(path),
+        identity=digest(str(path.resolve())),
+        stamp=stamp([path, *filter(None, [case.label])]),
+    )
 
 
-def _dicom_cases(files: list[Path]) -> Iterator[Case]:
-    index = index_dicom(files)
-    scans_of = Counter(series.origin.alias for series in index.series)
+def _part(series: Series) -> str:
+    """What tells it from the other series in its folder."""
+    return digest(series.uid, series.origin.patient, series.shape_xy, series.steps_lps_mm.round(2).tolist())
+
+
+def _dicom_cases(index: DicomIndex) -> Iterator[Case]:
+    scans_of, private = Counter(series.origin.alias for series in index.series), frozenset(index.private)
     for series in sorted(index.series, key=lambda series: series.uid):
         alias = series.origin.alias
-        # What tells it from the other series in its folder.
-        part = digest(series.uid, series.origin.patient, series.shape_xy, series.steps_lps_mm.round(2).tolist())
-        yield {
-            "kind": "scan",
-            "image": series,
-            "files": series.files,
-            "name": f"{alias}-series{safe_name(series.number or '0')}" if scans_of[alias] > 1 else alias,
-            "input": str(series),
-            "identity": digest(str(series.files[0].parent.resolve()), part),
-            "part": part,
-            "stamp": digest(stamp(series.files), series.fault),
-            "private": index.private,
-        }
+        yield Case(
+            f"{alias}-series{safe_name(series.number or '0')}" if scans_of[alias] > 1 else alias,
+            series,
+            "scan",
+            input=str(series),
+            identity=digest(str(series.files[0].parent.resolve()), _part(series)),
+            stamp=digest(stamp(series.files), series.fault),
+            private=private,
+        )
     for path, cause in index.damaged.items():
-        name = f"damaged-{digest(path.name)[:6]}"
-        yield {**_failed(path, cause), "files": [path], "name": name, "private": index.private}
+        yield replace(_failed(path, cause), name=f"damaged-{digest(path.name)[:6]}", private=private)
 
 
 def _failed(path: Path, error: str) -> Case:
-    return {
-        "name": safe_name(stem(path.resolve())),
-        "input": str(path),
-        "identity": digest(str(path.resolve())),
-        "error": error,
-    }
+    return Case(safe_name(stem(path.resolve())), input=str(path), identity=digest(str(path.resolve())), error=error)

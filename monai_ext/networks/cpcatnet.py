@@ -43,7 +43,9 @@ class CPCATNet(nn.Module):
             widest map is otherwise half of a light network's time.
         dropout: inside the blocks' MLPs.
         in_channels: 3 for colour frames; otherwise the slice to outline, then any planes around it.
-        hounsfield: the slices are in HU, not z-scored. The network then stretches soft tissue over half of its range.
+        planes: the channels are such planes, not colours. `load_pretrained` then starts it on the first alone.
+        token_norm: global-local blocks normalise each token, as the plain blocks do, and not the whole map. Only then
+            does a ViT's pretrained norm mean the same in every variant.
     """
 
     def __init__(
@@ -57,7 +59,8 @@ class CPCATNet(nn.Module):
         skip_widths: Sequence[int] | None = None,
         dropout: float = 0.5,
         in_channels: int = 1,
-        hounsfield: bool = False,
+        planes: bool = False,
+        token_norm: bool = False,
     ) -> None:
         super().__init__()
         settings = {name.lower(): setting for name, setting in VARIANTS.items()}
@@ -69,7 +72,7 @@ class CPCATNet(nn.Module):
             raise ValueError(f"timm has no encoder {encoder!r}; use a name such as resnet50.a1_in1k")
         attention, local = settings[variant.lower()]
         self.encoder_name, self.transformer_name, self.in_channels = encoder, transformer, in_channels
-        self.hounsfield, self.replayable = str2bool(hounsfield), encoder.startswith(REPLAYABLE_ENCODERS)
+        self.planes, self.replayable = str2bool(planes), encoder.startswith(REPLAYABLE_ENCODERS)
         self.cnn = self._create_cnn(pretrained=False)
         if self.cnn.feature_info.reduction() != [2, 4, 8, 16]:
             raise ValueError(f"the encoder {encoder!r} must have maps at strides 2, 4, 8 and 16, as a ResNet does")
@@ -78,7 +81,7 @@ class CPCATNet(nn.Module):
         self.embed = nn.Conv2d(deepest, width, 1)
         self.position = nn.Parameter(0.02 * torch.randn(1, width, POSITION_GRID, POSITION_GRID))
         self.blocks = nn.Sequential(
-            *(TransformerBlock(width, width // HEAD_WIDTH, dropout, local) for _ in range(depth))
+            *(TransformerBlock(width, width // HEAD_WIDTH, dropout, local, str2bool(token_norm)) for _ in range(depth))
         )
         self.norm = MapNorm(width)
         narrow = [conv_bn_relu(*pair, 1) for pair in zip(skips, skip_widths, strict=True)] if skip_widths else []
@@ -103,7 +106,9 @@ class CPCATNet(nn.Module):
     def load_pretrained(self) -> None:
         """ImageNet weights for the CNN and, with a `transformer`, for positions, attention, MLPs and their norms."""
         self.cnn.load_state_dict(self._create_cnn(pretrained=True).state_dict())
-        if self.hounsfield:  # It starts as a network of the first plane alone, and learns to use the others.
+        if (
+            self.planes and self.in_channels > 1
+        ):  # It starts as a network of the first plane alone, and learns to use the others.
             first = next(self.cnn.parameters()).data
             grey = next(timm.create_model(self.encoder_name, pretrained=True, in_chans=1).parameters()).data
             first.copy_(F.pad(grey, (0, 0, 0, 0, 0, self.in_channels - 1)))
@@ -128,8 +133,6 @@ class CPCATNet(nn.Module):
     def forward(self, image: torch.Tensor) -> torch.Tensor:
         if image.shape[-2] % 16 != 0 or image.shape[-1] % 16 != 0:
             raise ValueError(f"got {image.shape[-2]} x {image.shape[-1]}; resize or pad both sides to multiples of 16")
-        if self.hounsfield:
-            image = image / 600 + torch.tanh(image / 150) + 0.6
         maps = self.cnn(image)
         x = self.embed(maps[3])
         x = x + F.interpolate(self.position, size=x.shape[-2:], mode="bilinear", align_corners=False)

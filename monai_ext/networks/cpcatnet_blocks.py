@@ -131,9 +131,10 @@ class TransformerBlock(nn.Module):
     `GLA(Z) = MSA(Z) + GN(Conv1x1(Z)) + GN(Conv3x3(Z))`, `Z' = GLA(GN(Z)) + Z`, `Z = MLP(GN(Z')) + Z'`.
     """
 
-    def __init__(self, width: int, heads: int, dropout: float, local: bool) -> None:
+    def __init__(self, width: int, heads: int, dropout: float, local: bool, token_norm: bool = False) -> None:
         super().__init__()
-        self.norm1, self.norm2 = (MapNorm(width) if local else TokenNorm(width, eps=1e-6) for _ in range(2))
+        whole_map = local and not token_norm
+        self.norm1, self.norm2 = (MapNorm(width) if whole_map else TokenNorm(width, eps=1e-6) for _ in range(2))
         self.attn = Attention(width, heads, qkv_bias=True)
         self.mlp = Mlp(width, 4 * width, drop=(dropout, 0.0))
         self.local = nn.ModuleList(_local_branch(width, kernel) for kernel in ((1, 3) if local else ()))

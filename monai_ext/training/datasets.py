@@ -2,29 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from monai.transforms import Compose
 
-from monai_ext.datalist import Case
-from monai_ext.errors import InputError
+from monai_ext.case import Case
+from monai_ext.datalist import as_cases
 from monai_ext.training.sampler import Draw
-from monai_ext.training.slice_cache import cache_scans
-from monai_ext.transforms.base import plain
-from monai_ext.transforms.planes import plane_offsets
+from monai_ext.transforms.base import without_metadata
 
 
-class _Samples(torch.utils.data.Dataset):
+class Samples(torch.utils.data.Dataset):
     """Indexed by a `Draw`, whose seed settles the augmentation, or by a plain number."""
 
     weights: np.ndarray
 
-    def __init__(self, data: Sequence[Case], transform: Compose) -> None:
-        self.data, self.transform = data, transform
+    def __init__(
+        self, data: Sequence[Case], transform: Compose, normalize: Callable[[torch.Tensor], torch.Tensor] | None = None
+    ) -> None:
+        self.data, self.transform, self.normalize = as_cases(data), transform, normalize or torch.nn.Identity()
 
     def __len__(self) -> int:
         return len(self.weights)
@@ -33,13 +32,16 @@ class _Samples(torch.utils.data.Dataset):
         draw = index if isinstance(index, Draw) else Draw(index, index)
         self.transform.set_random_state(draw.seed)
         sample = self.transform({**self._read(draw.item), "size": draw.size})
-        return {"image": plain(sample["image"]), "label": plain(sample["label"]).float() / 255}
+        return {
+            "image": self.normalize(without_metadata(sample["image"])),
+            "label": without_metadata(sample["label"]).float() / 255,
+        }
 
     def _read(self, item: int) -> dict[str, Any]:
         raise NotImplementedError
 
 
-class FrameDataset(_Samples):
+class FrameDataset(Samples):
     """Image and mask files; `transform` reads them."""
 
     def __init__(self, data: Sequence[Case], transform: Compose) -> None:
@@ -47,48 +49,4 @@ class FrameDataset(_Samples):
         self.weights = np.ones(len(data))
 
     def _read(self, item: int) -> dict[str, Any]:
-        return self.data[item]
-
-
-class SliceDataset(_Samples):
-    """The axial slices of whole scans, each distinct one cached on disk once.
-
-    A slice is weighted by the number of 1 mm slices it stands for, so samples are distributed as the paper's are.
-
-    Args:
-        preprocessing: from a case's files to its slices; runs once a case.
-        transform: the augmentation of one slice.
-        tumour_share: if given, the share of samples drawn from slices with tumour.
-        context_mm: the planes above and below a slice that come with it as further channels.
-    """
-
-    def __init__(
-        self,
-        data: Sequence[Case],
-        preprocessing: Compose,
-        transform: Compose,
-        cache_dir: str | Path,
-        tumour_share: float | None = None,
-        workers: int = 0,
-        context_mm: Sequence[float] = (),
-    ) -> None:
-        super().__init__(data, transform)
-        self.offsets_mm = plane_offsets(context_mm)
-        self.scans = cache_scans(data, preprocessing, Path(str(cache_dir)), workers)
-        self.starts = np.cumsum([0, *(len(scan.repeats) for scan in self.scans)])
-        self.weights = np.concatenate([scan.repeats for scan in self.scans]).astype(float)
-        tumour = np.concatenate([scan.has_tumour for scan in self.scans])
-        if not tumour.any():
-            raise InputError("no training scan has any tumour inside its lung box; check the labels")
-        if tumour_share is not None and not tumour.all():
-            if not isinstance(tumour_share, float) or not 0 < tumour_share < 1:
-                raise InputError(f"tumour_share must lie between 0 and 1, not {tumour_share!r}")
-            # An empty slice teaches in proportion to the anatomy it shows, and one of a cropped scan shows little.
-            areas = np.repeat([scan.spacing_mm[0] * scan.spacing_mm[1] for scan in self.scans], np.diff(self.starts))
-            self.weights[~tumour] *= areas[~tumour]
-            self.weights[tumour] *= tumour_share / self.weights[tumour].sum()
-            self.weights[~tumour] *= (1 - tumour_share) / self.weights[~tumour].sum()
-
-    def _read(self, item: int) -> dict[str, Any]:
-        scan = int(np.searchsorted(self.starts, item, side="right")) - 1
-        return self.scans[scan].read(int(item - self.starts[scan]), self.offsets_mm)
+        return dict(zip(("image", "label"), self.data[item].labelled_files(), strict=True))

@@ -11,13 +11,11 @@ import torch
 from ignite.engine import Events
 from monai.engines import IterationEvents
 from monai.utils import str2bool
-from tqdm import tqdm
 
 from monai_ext import distributed
-from monai_ext.errors import InputError, first_line, whole_number
-from monai_ext.files import atomic, write_csv
+from monai_ext.errors import InputError, cause_of, first_line, whole_number
+from monai_ext.files import atomic
 from monai_ext.inference.engine import CaseEvaluator
-from monai_ext.inference.hardware import Hardware
 from monai_ext.inference.weights import load_weights, read_tensors, save_weights
 from monai_ext.training.optimizer import SCHEDULES
 from monai_ext.training.run import Run
@@ -27,9 +25,18 @@ log = logging.getLogger(__name__)
 
 
 class Steps:
-    """Sets each step's learning rate and random state from its number, clips gradients and sums the epoch's loss."""
+    """Sets each step's learning rate and random state from its number, clips gradients and sums the epoch's loss.
 
-    def __init__(self, run: Run, schedule: str, seed: int, clip: float | None = None) -> None:
+    Args:
+        schedule: one of `SCHEDULES`.
+        clip: the largest norm of a step's gradient, or None.
+        fine_tuning: keep the batch norms' statistics, which a handful of cases would otherwise overwrite.
+    """
+
+    def __init__(
+        self, run: Run, schedule: str, seed: int, clip: float | None = None, fine_tuning: bool = False
+    ) -> None:
+        self.fine_tuning = fine_tuning
         if schedule not in SCHEDULES:
             raise InputError(f"no schedule {schedule!r}; choose from {', '.join(SCHEDULES)}")
         self.run, self.schedule, self.seed, self.clip = run, SCHEDULES[schedule], seed, clip
@@ -37,6 +44,10 @@ class Steps:
     def attach(self, engine: Any) -> None:
         engine.state.loss_sum = 0.0
         engine.add_event_handler(Events.ITERATION_STARTED, self._before)
+        for layer in engine.network.modules() if self.fine_tuning else ():
+            if isinstance(layer, torch.nn.modules.batchnorm._BatchNorm):
+                # The trainer puts the whole network back into training mode before every step.
+                layer.register_forward_pre_hook(_use_stored_statistics)
         if self.clip:
             engine.add_event_handler(IterationEvents.BACKWARD_COMPLETED, self._clip)
         engine.add_event_handler(Events.ITERATION_COMPLETED, self._after)
@@ -69,34 +80,58 @@ class Steps:
         self.run.history.append({"epoch": engine.state.epoch, "loss": loss, "learning_rate": rate})
 
 
-class Validation:
-    """Scores the validation cases every `interval` epochs and at the end, and keeps the best weights."""
+def _use_stored_statistics(layer: torch.nn.Module, inputs: object) -> None:
+    layer.training = False
 
-    def __init__(self, run: Run, validator: CaseEvaluator, interval: int, half_weights: bool = False) -> None:
+
+class Validation:
+    """Scores the validation cases every `interval` epochs and at the end, and keeps the best weights.
+
+    Args:
+        half_weights: store them in 16 bits.
+        fine_tuning: score the starting weights too, as epoch 0. They are kept unless a later epoch beats them.
+    """
+
+    def __init__(
+        self, run: Run, validator: CaseEvaluator, interval: int, half_weights: bool = False, fine_tuning: bool = False
+    ) -> None:
         self.run, self.validator, self.interval = run, validator, whole_number("val_interval", interval)
-        self.half = str2bool(half_weights)
+        self.half, self.fine_tuning = str2bool(half_weights), fine_tuning
 
     def attach(self, engine: Any) -> None:
         engine.add_event_handler(Events.STARTED, self._check_cases)
-        engine.add_event_handler(Events.EPOCH_COMPLETED, self)
+        engine.add_event_handler(Events.EPOCH_STARTED(once=1), self._score_the_start)
+        engine.add_event_handler(Events.EPOCH_COMPLETED, self._score_if_due)
 
     def _check_cases(self) -> None:
         """Now, and not after hours of training."""
-        cases = self.validator.dataset
-        errors = [case["error"] for index in range(len(cases)) if "error" in (case := cases[index])]
-        for error in distributed.gather(errors):
-            raise InputError(error)
+        model, errors = self.validator.model, []
+        for case in distributed.shard(self.validator.dataset.data):
+            try:
+                model.task.read_reference(case, model.preprocessing({"image": case.image})["source"])  # type: ignore[attr-defined]
+            except Exception as error:
+                errors.append(cause_of(error))
+        for line in distributed.gather(errors):
+            raise InputError(line)
 
-    def __call__(self, engine: Any) -> None:
-        epoch, row = engine.state.epoch, self.run.history[-1]
-        if epoch % self.interval and epoch != engine.state.max_epochs:
-            return
+    def _score_the_start(self, engine: Any) -> None:
+        if self.fine_tuning and len(self.validator.dataset) and not engine.state.iteration:
+            self.run.history.append({"epoch": 0})
+            self._score(engine)
+            log.info("the starting weights have a validation Dice of %.4f", self.run.history[0]["validation_dice"])
+
+    def _score_if_due(self, engine: Any) -> None:
+        if engine.state.epoch % self.interval == 0 or engine.state.epoch == engine.state.max_epochs:
+            self._score(engine)
+
+    def _score(self, engine: Any) -> None:
+        row = self.run.history[-1]
         distributed.share_buffers(self.validator.network)
-        self.validator.run(epoch)
+        self.validator.run(engine.state.epoch)
         if scores := [case["dice"] for case in self.validator.rows]:
             row["validation_dice"] = sum(scores) / len(scores)
         if self.run.best() is row:
-            engine.state.best_metric, engine.state.best_metric_epoch = row.get("validation_dice", -1), epoch
+            engine.state.best_metric, engine.state.best_metric_epoch = row.get("validation_dice", -1), row["epoch"]
             if distributed.rank() == 0:
                 save_weights(self.validator.network, self.run.weights, self.half)
 
@@ -172,65 +207,3 @@ class Checkpoint:
             with atomic(self.run.checkpoint) as partial:
                 torch.save(state, partial)
         self.saved_at = time.monotonic()
-
-
-class Progress:
-    """Shows progress and time left, writes the history and the curves each epoch, and closes the run."""
-
-    LOG_SECONDS = 60
-
-    def __init__(self, run: Run, sampler: StepSampler, hardware: Hardware) -> None:
-        self.run, self.sampler, self.hardware = run, sampler, hardware
-
-    def attach(self, engine: Any) -> None:
-        if distributed.rank() == 0:
-            engine.add_event_handler(Events.STARTED, self._start)
-            engine.add_event_handler(Events.ITERATION_COMPLETED, self._step)
-            engine.add_event_handler(Events.EPOCH_COMPLETED, self._epoch)
-            engine.add_event_handler(Events.COMPLETED, self._finish)
-
-    def _start(self, engine: Any) -> None:
-        state = engine.state
-        log.info("training on %s: %d epochs of %d steps", self.hardware, state.max_epochs, state.epoch_length)
-        self.began, self.work_before = time.monotonic(), self.sampler.work(state.iteration)
-        self.shown_at = -float("inf")
-        self.bar = tqdm(
-            total=state.max_epochs * state.epoch_length,
-            initial=state.iteration,
-            bar_format="{percentage:3.0f}%|{bar}| {desc}",
-            leave=False,
-            disable=None,
-        )
-
-    def _time_left(self, engine: Any) -> str:
-        work = self.sampler.work(engine.state.iteration)
-        return tqdm.format_interval((time.monotonic() - self.began) * (1 - work) / (work - self.work_before)) + " left"
-
-    def _step(self, engine: Any) -> None:
-        self.bar.update()
-        if time.monotonic() - self.shown_at < (self.LOG_SECONDS if self.bar.disable else 1):
-            return
-        self.shown_at, state = time.monotonic(), engine.state
-        step = (state.iteration - 1) % state.epoch_length + 1
-        line = (
-            f"epoch {state.epoch}/{state.max_epochs}, step {step}/{state.epoch_length}, "
-            f"loss {float(state.loss_sum) / step:.4f}, {self._time_left(engine)}"
-        )
-        log.info(line) if self.bar.disable else self.bar.set_description_str(line)
-
-    def _epoch(self, engine: Any) -> None:
-        from monai_ext.training.card import plot_curves
-
-        row = self.run.history[-1]
-        dice = f", validation Dice {row['validation_dice']:.4f}" if "validation_dice" in row else ""
-        self.bar.clear()
-        log.info(
-            f"epoch {row['epoch']}/{engine.state.max_epochs}: loss {row['loss']:.4f}{dice}, {self._time_left(engine)}"
-        )
-        write_csv(self.run.folder / "history.csv", self.run.history)
-        plot_curves(self.run.history, self.run.folder / "curves.png")
-
-    def _finish(self, engine: Any) -> None:
-        self.bar.close()
-        self.run.finish(str(self.hardware))
-        log.info("finished: %s holds the weights of epoch %d", self.run.folder, self.run.best()["epoch"])

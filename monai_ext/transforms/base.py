@@ -21,7 +21,7 @@ class GridTransform(InvertibleTransform):
         self, source: MetaTensor, values: torch.Tensor, to_source: np.ndarray | None = None, **record: Any
     ) -> MetaTensor:
         """`values` with the metadata of `source`. `to_source` maps their voxel indices to the source's."""
-        result = like(source, values)
+        result = with_metadata(source, values)
         if to_source is not None:
             result.affine = source.affine @ torch.from_numpy(to_source)
         record |= {"shape": tuple(source.shape[1:]), "affine": source.affine}
@@ -34,7 +34,7 @@ class GridTransform(InvertibleTransform):
         if not operations or operations[-1]["class"] != type(self).__name__:
             raise RuntimeError(f"{type(self).__name__} was not the last transform applied to this tensor")
         record = operations[-1]["extra_info"]
-        result = like(data, self.back(data.as_tensor(), record))
+        result = with_metadata(data, self.back(data.as_tensor(), record))
         result.applied_operations.pop()
         result.affine = record["affine"]
         return result
@@ -58,16 +58,16 @@ class GridTransformd(MapTransform, InvertibleTransform):
         return {**data, **{key: self.transform.inverse(data[key]) for key in self.key_iterator(data)}}
 
 
-def like(source: torch.Tensor, values: torch.Tensor) -> Any:
+def with_metadata(source: torch.Tensor, values: torch.Tensor) -> Any:
     """`values` with their own copy of the metadata of `source`, if it has any."""
     if not isinstance(source, MetaTensor):
         return values
-    result = MetaTensor(plain(values), meta=dict(source.meta))
+    result = MetaTensor(without_metadata(values), meta=dict(source.meta))
     result.applied_operations = list(source.applied_operations)
     return result
 
 
-def plain(values: torch.Tensor) -> torch.Tensor:
+def without_metadata(values: torch.Tensor) -> torch.Tensor:
     """Without metadata, which MONAI would copy at every operation."""
     return values.as_tensor() if isinstance(values, MetaTensor) else values
 

@@ -10,12 +10,15 @@ from monai.config import KeysCollection
 from monai.transforms import Compose, InvertibleTransform, MapTransform
 
 from monai_ext.errors import InputError
-from monai_ext.transforms.base import like, plain
+from monai_ext.transforms.base import with_metadata, without_metadata
 
 
 class Sigmoidd(MapTransform):
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
-        return {**data, **{key: like(data[key], plain(data[key]).sigmoid()) for key in self.key_iterator(data)}}
+        return {
+            **data,
+            **{key: with_metadata(data[key], without_metadata(data[key]).sigmoid()) for key in self.key_iterator(data)},
+        }
 
 
 class Restored(MapTransform):
@@ -31,7 +34,7 @@ class Restored(MapTransform):
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
         result = dict(data)
         for key in self.key_iterator(data):
-            values = like(data["image"], data[key].cpu())
+            values = with_metadata(data["image"], data[key].cpu())
             for step in reversed(self.steps):
                 values = step.inverse(dict.fromkeys(step.keys[:1], values))[step.keys[0]]
             result[key] = values
@@ -50,6 +53,6 @@ class Thresholdd(MapTransform):
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
         result = dict(data)
         for key in self.key_iterator(data):
-            result["probability"] = plain(data[key])
-            result[key] = like(data[key], (result["probability"] > self.threshold).view(torch.uint8))
+            result["probability"] = without_metadata(data[key])
+            result[key] = with_metadata(data[key], (result["probability"] > self.threshold).view(torch.uint8))
         return result

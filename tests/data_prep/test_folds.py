@@ -21,9 +21,9 @@ def write_datalist(folder, patients):
 def test_each_patient_is_tested_once_and_never_on_two_sides(tmp_path_factory, more, count):
     write_datalist(folder := tmp_path_factory.mktemp("folds"), patients := [*range(5), *more])
     folds = make_folds(folder, count)
-    assert sorted(int(case["name"]) for fold in folds for case in fold["test"]) == list(range(len(patients)))
+    assert sorted(int(case.name) for fold in folds for case in fold["test"]) == list(range(len(patients)))
     for fold in folds:
-        sides = [{case["patient"] for case in cases} for cases in fold.values()]
+        sides = [{case.patient for case in cases} for cases in fold.values()]
         assert all(sides) and sum(map(len, sides)) == len(set(patients))
 
 

@@ -46,7 +46,7 @@ def test_the_pranet_layout_keeps_its_test_sets(tmp_path):
     datalist = load(tmp_path / "out" / "datalist.json")
     assert (len(datalist["training"]), len(datalist["validation"])) == (9, 1)
     assert "TrainDataset" in datalist["validation"][0]["image"]
-    assert [case["name"] for case in read_split(tmp_path / "out", "test")] == ["A/0", "A/1", "B/0", "B/1"]
+    assert [case.name for case in read_split(tmp_path / "out", "test")] == ["A/0", "A/1", "B/0", "B/1"]
 
 
 def test_what_does_not_pair_is_named(tmp_path):

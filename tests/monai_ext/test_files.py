@@ -43,7 +43,8 @@ def test_a_datalist_saved_on_windows_reads_alike(tmp_path, encoding):
     (tmp_path / "é").mkdir()
     (tmp_path / "é" / "a.nii").touch()
     (tmp_path / "datalist.json").write_text('{"test":\r\n[{"image": "é\\\\a.nii", "label": "./é/a.nii"}]}', encoding)
-    assert read_split(tmp_path, "test") == [{"image": tmp_path / "é/a.nii", "label": tmp_path / "é/a.nii", "name": "a"}]
+    (case,) = read_split(tmp_path, "test")
+    assert (case.name, case.image, case.label) == ("a", tmp_path / "é/a.nii", tmp_path / "é/a.nii")
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,7 @@ from monai_ext.io.dicom_out import ROI_NAME, write_rtstruct, write_seg
 from monai_ext.io.dicom_series import read_series, stack_series
 from monai_ext.io.structures import StructureFile
 from monai_ext.io.volumes import Volume, read_label, read_volume
-from monai_ext.transforms import CropLungs
-from monai_ext.transforms.ct import as_tensor
+from monai_ext.lung.ct import CropLungs, as_tensor
 from tests.support import cut_short, dice, needs_bf16, only_series, refusal
 
 VOLUMES_ML = {"LUNG1-001": 156.3, "LUNG1-002": 359.5, "LUNG1-003": 34.8, "2": 6.5, "3": 11.6, "4": 123.4, "1": 358.7}

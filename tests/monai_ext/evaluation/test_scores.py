@@ -9,10 +9,11 @@ from scipy import ndimage
 
 from monai_ext.evaluation.lesions import measure_polyps, measure_tumours
 from monai_ext.evaluation.metrics import overlap_scores, pranet_scores, surface_scores, volume_scores
-from monai_ext.evaluation.previews import PANEL, TUMOUR, scan_preview
+from monai_ext.evaluation.previews import PANEL, TUMOUR
 from monai_ext.evaluation.score_files import score_files
 from monai_ext.io.images import write_image
 from monai_ext.io.volumes import SWAP_LPS_RAS, Volume, write_volume
+from monai_ext.lung.previews import scan_preview
 from tests.support import refusal
 
 LABEL = np.zeros((10, 10), bool)

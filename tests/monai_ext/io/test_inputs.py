@@ -23,5 +23,5 @@ def test_pictures_beside_dicom_are_outlined_only_when_asked_for(tmp_path):
     write_series(tmp_path / "ct", np.zeros((4, 4, 2)))
     write_image(tmp_path / "viewer" / "logo.png", np.zeros((4, 4), bool))
     assert Inputs(tmp_path).kinds() == ["scan"]
-    assert [case["name"] for case in Inputs(tmp_path).of_kind("frame")] == ["logo"]
+    assert [case.name for case in Inputs(tmp_path).of_kind("frame")] == ["logo"]
     assert Inputs([tmp_path / "ct", tmp_path / "viewer"]).kinds() == ["frame", "scan"]

@@ -1,0 +1,1 @@
+"""The results folder of inference or evaluation, and its tables."""
