@@ -19,7 +19,8 @@ from benchmarks.timing import Row, in_turn, pair
 from lesionseg.bundles import find_bundle, workflow
 from monai_ext.evaluation.metrics import overlap_scores
 from monai_ext.inference.hardware import Hardware
-from monai_ext.io.volumes import Volume, read_label, write_volume
+from monai_ext.io.label_volumes import read_label
+from monai_ext.io.volumes import Volume, write_volume
 from monai_ext.lung.ct import CropLungs
 
 

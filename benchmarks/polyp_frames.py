@@ -18,7 +18,7 @@ from benchmarks.timing import Row, in_turn, pair
 from lesionseg.bundles import find_bundle, workflow
 from monai_ext.evaluation.metrics import overlap_scores
 from monai_ext.files import walk
-from monai_ext.io.images import read_mask
+from monai_ext.io.label_images import read_mask
 from monai_ext.polyp.frames import IMAGENET_MEAN, IMAGENET_STD
 
 

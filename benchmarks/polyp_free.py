@@ -16,7 +16,8 @@ import numpy as np
 
 import lesionseg
 from monai_ext.datalist import read_split
-from monai_ext.io.images import read_image, read_mask, write_image
+from monai_ext.io.images import read_image, write_image
+from monai_ext.io.label_images import read_mask
 from monai_ext.polyp.augment import polyp_free_window
 
 

@@ -15,7 +15,7 @@ from monai_ext.inference.writers import masks_of
 from lesionseg.bundles import find_bundle, workflow
 from monai_ext.datalist import read_split
 from monai_ext.evaluation.metrics import overlap_scores
-from monai_ext.io.images import read_mask
+from monai_ext.io.label_images import read_mask
 from monai_ext.polyp.shortcuts import Shortened
 
 

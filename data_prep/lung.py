@@ -17,8 +17,9 @@ from monai_ext.errors import InputError, scrub
 from monai_ext.files import safe_name, unique_names, walk
 from monai_ext.io.dicom_index import DicomIndex, Series, Structures, index_dicom
 from monai_ext.io.dicom_series import read_series, stack_series
+from monai_ext.io.label_volumes import read_label
 from monai_ext.io.structures import Region, StructureFile
-from monai_ext.io.volumes import Volume, as_hounsfield, is_volume, read_label, read_volume, write_volume
+from monai_ext.io.volumes import Volume, as_hounsfield, is_volume, read_volume, write_volume
 
 DEFAULT_ROI = "GTV-1"
 TEST_SHARE = 0.3

@@ -11,7 +11,8 @@ from data_prep.dataset import Job, Prepared, build
 from data_prep.pairs import Pair, find_pairs
 from monai_ext.errors import InputError
 from monai_ext.files import atomic, safe_name, unique_names, walk
-from monai_ext.io.images import is_image, read_image, read_mask_for, write_image
+from monai_ext.io.images import is_image, read_image, write_image
+from monai_ext.io.label_images import read_mask_for
 
 TEST_SHARE = 0.1
 

@@ -13,8 +13,10 @@ from monai_ext.errors import InputError
 from monai_ext.evaluation.metrics import check_protocol, overlap_scores, pranet_scores, volume_scores
 from monai_ext.evaluation.summary import Scores, summarise
 from monai_ext.files import stem, walk
-from monai_ext.io.images import is_image, read_grey, read_mask
-from monai_ext.io.volumes import is_volume, read_label
+from monai_ext.io.images import is_image
+from monai_ext.io.label_images import read_grey, read_mask
+from monai_ext.io.label_volumes import read_label
+from monai_ext.io.volumes import is_volume
 
 _LABEL_FOLDER = re.compile(r"masks?|labels?(tr|ts)?|ground[ _-]?truths?|gts?", re.IGNORECASE)
 

@@ -22,48 +22,8 @@ def is_image(path: Path) -> bool:
 
 def read_image(path: Path) -> np.ndarray:
     """(rows, columns, 3) uint8 RGB. Alpha is dropped; grey is repeated; deeper samples are scaled to 8 bits."""
-    pixels = _eight_bit(_decode(path, keep_palette=False)[0])
+    pixels = eight_bit(decode_image(path)[0])
     return np.ascontiguousarray(pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., :1].repeat(3, axis=2))
-
-
-def read_grey(path: Path) -> np.ndarray:
-    """(rows, columns) uint8: a soft prediction as it was saved, or 0 and 255 if it holds only a mask."""
-    pixels, _ = _decode(path, keep_palette=True)
-    if pixels.shape[2] in (2, 4):
-        colour, alpha = pixels[..., :-1], pixels[..., -1:]
-        if alpha.min() < alpha.max():  # A layer painted over a transparent background.
-            painted = alpha > alpha.max() / 2
-            shown = colour.max(axis=2, keepdims=True) * painted
-            pixels = shown if 0 < np.count_nonzero(shown) < painted.sum() and shown.max() > 128 else painted
-        else:
-            pixels = colour if alpha.max() > 0 else np.zeros_like(colour)
-    grey = pixels.max(axis=2)
-    lossy = path.suffix.lower() in (".jpg", ".jpeg")
-    if grey.dtype.kind != "f" and not lossy and ((grey == 0) | (grey == grey.max())).all():
-        return (grey > 0).astype(np.uint8) * 255
-    return _eight_bit(grey)
-
-
-def read_mask(path: Path) -> np.ndarray:
-    """(rows, columns) bool. Two values are background and foreground whatever they are; more are cut at > 128."""
-    grey = read_grey(path)
-    if 0 < grey.max() <= 128 and path.suffix.lower() not in (".jpg", ".jpeg"):
-        values = ", ".join(map(str, np.unique(grey)[:6]))
-        raise InputError(f"{path}: holds several low values ({values}), so the polyp is unclear; save it as 0 and 255")
-    return grey > 128
-
-
-def read_mask_for(path: Path, image_path: Path, shape: tuple[int, ...]) -> np.ndarray:
-    """The mask of an image whose upright size is `shape`. One drawn on the unrotated pixels is turned with them."""
-    mask = read_mask(path)
-    if mask.shape != shape:
-        mask = _upright(mask, _decode(image_path, keep_palette=False)[1])
-    if mask.shape != shape:
-        raise InputError(
-            f"{path}: is {mask.shape[1]} x {mask.shape[0]} but its image is {shape[1]} x {shape[0]}; "
-            "save the mask at the image's size"
-        )
-    return mask
 
 
 def write_image(path: Path, pixels: np.ndarray) -> None:
@@ -73,21 +33,19 @@ def write_image(path: Path, pixels: np.ndarray) -> None:
         partial.write_bytes(png_encode(pixels, level=1, filter=PNG.FILTER.SUB, strategy=PNG.STRATEGY.RLE))
 
 
-def _decode(path: Path, keep_palette: bool) -> tuple[np.ndarray, int]:
+def decode_image(path: Path) -> tuple[np.ndarray, int]:
     """Upright (rows, columns, samples) in the stored type, and the EXIF orientation that was applied."""
     with reading(path, "an image"):
         plain_tiff = _decode_tiff(path) if path.suffix.lower() in (".tif", ".tiff") else None
-        pixels, orientation = plain_tiff or _decode_pillow(path, keep_palette)
+        pixels, orientation = plain_tiff or _decode_pillow(path)
     return np.atleast_3d(pixels), orientation
 
 
-def _decode_pillow(path: Path, keep_palette: bool) -> tuple[np.ndarray, int]:
+def _decode_pillow(path: Path) -> tuple[np.ndarray, int]:
     with Image.open(path) as file:
         check_size(path, *file.size)
         orientation = file.getexif().get(_ORIENTATION, 1)
         image: Image.Image = ImageOps.exif_transpose(file) if orientation != 1 else file
-        if image.mode == "P" and keep_palette and not image.has_transparency_data:
-            return _palette_mask(np.asarray(image), np.reshape(image.getpalette() or [], (-1, 3))), orientation
         if image.mode not in ("1", "L", "LA", "RGB", "RGBA", "I", "I;16", "I;16B", "F"):
             image = image.convert("RGBA")
         return np.array(image), orientation
@@ -105,22 +63,16 @@ def _decode_tiff(path: Path) -> tuple[np.ndarray, int] | None:
         if page.photometric not in (tifffile.PHOTOMETRIC.MINISBLACK, tifffile.PHOTOMETRIC.RGB):
             return None
         pixels, orientation = page.asarray(), int(page.tags.valueof(_ORIENTATION, 1))
-    return _upright(pixels.transpose(1, 2, 0) if page.axes == "SYX" else pixels, orientation), orientation
+    return upright(pixels.transpose(1, 2, 0) if page.axes == "SYX" else pixels, orientation), orientation
 
 
-def _palette_mask(indices: np.ndarray, palette: np.ndarray) -> np.ndarray:
-    """Where black is in use the colours say what is background; otherwise index 0 does."""
-    shade = palette.max(axis=1).astype(np.uint8)[indices.astype(int)]
-    return shade if shade.min() == 0 and (shade.max() > 0 or indices.min() == indices.max()) else indices
-
-
-def _upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
+def upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
     if orientation in (5, 6, 7, 8):
         pixels = pixels.swapaxes(0, 1)
     return pixels[:: -1 if orientation in (3, 4, 7, 8) else 1, :: -1 if orientation in (2, 3, 6, 7) else 1]
 
 
-def _eight_bit(pixels: np.ndarray) -> np.ndarray:
+def eight_bit(pixels: np.ndarray) -> np.ndarray:
     """Scale by the smallest usual range that holds the values: 16-bit files often carry 8, 10 or 12 bits."""
     if pixels.dtype == np.uint8:
         return pixels

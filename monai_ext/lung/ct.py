@@ -16,7 +16,8 @@ from torch.nn import functional as F
 
 from monai_ext.errors import InputError, whole_number
 from monai_ext.io.in_memory import read_scan
-from monai_ext.io.volumes import Volume, read_label
+from monai_ext.io.label_volumes import read_label
+from monai_ext.io.volumes import Volume
 from monai_ext.lung.box import find_lung_box
 from monai_ext.lung.sparse import among_zeros, copy_nonzero, nonzero_slices
 from monai_ext.transforms.base import GridTransform, GridTransformd, without_metadata

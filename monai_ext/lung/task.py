@@ -12,7 +12,8 @@ from scipy.spatial.distance import pdist
 from monai_ext.case import Case, Lesion, Prediction
 from monai_ext.evaluation.lesions import parts
 from monai_ext.evaluation.metrics import volume_scores
-from monai_ext.io.volumes import SWAP_LPS_RAS, Volume, read_label
+from monai_ext.io.label_volumes import read_label
+from monai_ext.io.volumes import SWAP_LPS_RAS, Volume
 from monai_ext.lung.previews import scan_preview
 from monai_ext.lung.writers import write_scan
 from monai_ext.task import Task

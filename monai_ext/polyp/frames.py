@@ -13,8 +13,8 @@ from monai.transforms import MapTransform, Transform
 from torch.nn import functional as F
 
 from monai_ext.errors import whole_number
-from monai_ext.io.images import read_mask_for
 from monai_ext.io.in_memory import read_frame
+from monai_ext.io.label_images import read_mask_for
 from monai_ext.transforms.base import GridTransform, GridTransformd, with_metadata, without_metadata
 
 IMAGENET_MEAN = torch.tensor([0.485, 0.456, 0.406]).view(3, 1, 1) * 255

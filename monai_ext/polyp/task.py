@@ -11,7 +11,7 @@ import numpy as np
 from monai_ext.case import Case, Lesion, Prediction
 from monai_ext.evaluation.lesions import parts
 from monai_ext.evaluation.metrics import overlap_scores, pranet_scores
-from monai_ext.io.images import read_mask_for
+from monai_ext.io.label_images import read_mask_for
 from monai_ext.polyp.previews import frame_preview
 from monai_ext.polyp.writers import write_frame, write_video
 from monai_ext.task import Task

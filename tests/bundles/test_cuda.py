@@ -10,8 +10,9 @@ import lesionseg
 from data_prep.phantoms import colon_phantom
 from lesionseg.bundles import find_bundle, workflow
 from monai_ext.inference import Hardware
-from monai_ext.io.images import read_mask, write_image
-from monai_ext.io.volumes import read_label
+from monai_ext.io.images import write_image
+from monai_ext.io.label_images import read_mask
+from monai_ext.io.label_volumes import read_label
 from tests.support import TINY_LUNG, dice, load, run, table
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -15,9 +15,11 @@ from lesionseg.cli import main
 from monai_ext.evaluation.score_files import score_files
 from monai_ext.inference import Hardware
 from monai_ext.io import inputs
-from monai_ext.io.images import read_mask, write_image
+from monai_ext.io.images import write_image
+from monai_ext.io.label_images import read_mask
+from monai_ext.io.label_volumes import read_label
 from monai_ext.io.video import VideoWriter
-from monai_ext.io.volumes import Volume, read_label, write_volume
+from monai_ext.io.volumes import Volume, write_volume
 from tests.support import bundle_command, cut_short, dice, load, refusal, run, shell, table, write_series
 
 

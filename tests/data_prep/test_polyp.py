@@ -4,7 +4,8 @@ from PIL import Image
 
 from data_prep.polyp import prepare_polyp
 from monai_ext.datalist import SPLITS, read_split
-from monai_ext.io.images import read_image, read_mask
+from monai_ext.io.images import read_image
+from monai_ext.io.label_images import read_mask
 from tests.support import load, refusal
 
 

@@ -11,8 +11,8 @@ from lesionseg.cli import main
 from lesionseg.comparing import compare
 from lesionseg.studies import read_study
 from monai_ext.files import checksum, stamp, walk, write_json
-from monai_ext.io.images import read_mask
-from monai_ext.io.volumes import read_label
+from monai_ext.io.label_images import read_mask
+from monai_ext.io.label_volumes import read_label
 from monai_ext.training import Progress
 from tests.support import TINY_LUNG, TINY_POLYP, load, refusal, run, table
 

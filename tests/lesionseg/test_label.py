@@ -19,8 +19,10 @@ from data_prep.phantoms import colon_phantom
 from lesionseg.bundles import find_bundle
 from lesionseg.label.rounds import Rounds
 from monai_ext.files import checksum, walk
-from monai_ext.io.images import read_mask, write_image
-from monai_ext.io.volumes import read_label, read_volume, write_volume
+from monai_ext.io.images import write_image
+from monai_ext.io.label_images import read_mask
+from monai_ext.io.label_volumes import read_label
+from monai_ext.io.volumes import read_volume, write_volume
 from tests.support import dice, load, refusal
 
 SLICER = {"result_extension": ".nrrd", "result_dtype": "uint8", "result_compress": False}

@@ -8,8 +8,9 @@ from monai_ext.files import walk
 from monai_ext.io.dicom_index import index_dicom
 from monai_ext.io.dicom_out import ROI_NAME, write_rtstruct, write_seg
 from monai_ext.io.dicom_series import read_series, stack_series
+from monai_ext.io.label_volumes import read_label
 from monai_ext.io.structures import StructureFile
-from monai_ext.io.volumes import Volume, read_label, read_volume
+from monai_ext.io.volumes import Volume, read_volume
 from monai_ext.lung.ct import CropLungs, as_tensor
 from tests.support import cut_short, dice, needs_bf16, only_series, refusal
 

@@ -4,7 +4,8 @@ import torch
 import lesionseg
 from monai_ext.evaluation.score_files import score_files
 from monai_ext.files import walk
-from monai_ext.io.images import read_image, read_mask, write_image
+from monai_ext.io.images import read_image, write_image
+from monai_ext.io.label_images import read_mask
 from monai_ext.polyp.int8 import has_int8
 from tests.support import dice, needs_bf16
 

@@ -4,7 +4,8 @@ import tifffile
 from PIL import Image, ImageOps
 
 from data_prep.phantoms import colon_phantom
-from monai_ext.io.images import read_image, read_mask, read_mask_for
+from monai_ext.io.images import read_image
+from monai_ext.io.label_images import read_mask, read_mask_for
 from tests.support import cut_short, dice, refusal
 
 PIXELS, MASK = colon_phantom(0, (72, 96))

@@ -3,7 +3,8 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 
-from monai_ext.io.volumes import Volume, as_hounsfield, read_label, read_volume, write_volume
+from monai_ext.io.label_volumes import read_label
+from monai_ext.io.volumes import Volume, as_hounsfield, read_volume, write_volume
 from tests.support import cut_short, refusal
 
 
