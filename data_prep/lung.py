@@ -13,6 +13,7 @@ import numpy as np
 
 from data_prep.dataset import Job, Prepared, build, skipped
 from data_prep.pairs import Pair, find_pairs
+from monai_ext.cores import usable_cores
 from monai_ext.errors import InputError, scrub
 from monai_ext.files import safe_name, unique_names, walk
 from monai_ext.io.dicom_index import DicomIndex, Series, Structures, index_dicom
@@ -38,7 +39,7 @@ def prepare_lung(source: Path, out: Path, roi: str | None = None, seed: int = 0)
         jobs.append(Job(name, where, [pair.image, pair.label], convert, roi, patient=name, split=split))
     if not (jobs or unmatched or unusable):
         raise InputError(f"{source}: holds neither DICOM CT with RTSTRUCT or SEG, nor NIfTI or NRRD images and labels")
-    return build(out, jobs, [*unmatched, *unusable], TEST_SHARE, seed, threads=min(os.cpu_count() or 1, 8))
+    return build(out, jobs, [*unmatched, *unusable], TEST_SHARE, seed, threads=min(usable_cores(), 8))
 
 
 def _dicom_jobs(index: DicomIndex, source: Path, out: Path, roi: str) -> tuple[list[Job], list[dict[str, Any]]]:
