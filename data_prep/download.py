@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from monai_ext.errors import InputError, whole_number
-from monai_ext.files import safe_name, staged, walk
+from monai_ext.files import safe_name, walk
+from monai_ext.store import staged, sweep
 
 log = logging.getLogger(__name__)
 COLLECTION = "nsclc_radiomics"
@@ -68,6 +69,7 @@ def download_lung1(folder: Path, patients: int | None = None, agree: Callable[[]
 
 
 def _fetch_patient(client: Any, series: Any, target: Path) -> None:
+    sweep(target.parent)
     with staged(target) as staging:
         client.download_from_selection(
             str(staging),

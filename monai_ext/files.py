@@ -7,7 +7,7 @@ import hashlib
 import json
 import os
 import re
-import shutil
+import secrets
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib.resources import files
@@ -20,27 +20,21 @@ _PARTIAL = ".partial-"
 
 
 @contextmanager
-def atomic(path: Path) -> Iterator[Path]:
-    """Yield a hidden path with the same suffix; it replaces `path` only if the block finishes."""
+def atomic(path: Path, private: bool = False) -> Iterator[Path]:
+    """Yield a hidden path with the same suffix; it replaces `path` only if the block finishes.
+
+    Args:
+        private: let only its owner read the file.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f"{_PARTIAL}{os.getpid()}-{path.name}")
+    partial = path.with_name(f"{_PARTIAL}{secrets.token_hex(4)}-{path.name}")
     try:
+        if private:
+            partial.touch(0o600)
         yield partial
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
-
-
-@contextmanager
-def staged(target: Path) -> Iterator[Path]:
-    """Yield an empty hidden folder beside `target`. Whatever the block leaves in it is deleted."""
-    staging = target.with_name(f"{_PARTIAL}{target.name}")
-    shutil.rmtree(staging, ignore_errors=True)
-    staging.mkdir(parents=True)
-    try:
-        yield staging
-    finally:
-        shutil.rmtree(staging, ignore_errors=True)
 
 
 def remove_partials(folder: Path) -> None:
@@ -70,7 +64,9 @@ def check_format(path: Path, record: object, newest: int) -> None:
         raise InputError(f"{path}: is of format {found}, and this release reads up to {newest}; upgrade lesionseg")
 
 
-def write_csv(path: Path, rows: Sequence[Mapping[str, object]], columns: Sequence[str] = ()) -> None:
+def write_csv(
+    path: Path, rows: Sequence[Mapping[str, object]], columns: Sequence[str] = (), private: bool = False
+) -> None:
     """`columns`, then every other key. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
 
     def cell(value: object) -> object:
@@ -78,7 +74,10 @@ def write_csv(path: Path, rows: Sequence[Mapping[str, object]], columns: Sequenc
             return f"{value:.6g}"
         return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
 
-    with atomic(path) as partial, partial.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
+    with (
+        atomic(path, private) as partial,
+        partial.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file,
+    ):
         writer = csv.DictWriter(file, list(dict.fromkeys(key for row in (columns, *rows) for key in row)))
         writer.writeheader()
         writer.writerows({key: cell(value) for key, value in row.items()} for row in rows)

@@ -12,12 +12,13 @@ from monai_ext import distributed
 from monai_ext.case import Case, Prediction, Row
 from monai_ext.errors import InputError
 from monai_ext.evaluation.metrics import check_protocol
-from monai_ext.files import check_format, checksum, digest, read_json, staged, write_json
+from monai_ext.files import check_format, checksum, digest, read_json, write_json
 from monai_ext.inference.engine import Recorder
 from monai_ext.io.images import write_image
 from monai_ext.io.inputs import RECORD, identify
 from monai_ext.model import Model
 from monai_ext.results.tables import TABLES, write_tables
+from monai_ext.store import staged
 
 log = logging.getLogger(__name__)
 RESULT_FORMAT = 1
