@@ -73,6 +73,7 @@ class Prediction:
         image: the input as it was read: a `Volume` in Hounsfield units, or (rows, columns, 3) uint8 RGB.
         task: measures, draws and writes it.
         notes: whatever the user should know about this outline, a sentence each.
+        edited: whether a person has corrected `mask`, which what is written from it must then say.
     """
 
     mask: np.ndarray = field(repr=False)
@@ -80,6 +81,7 @@ class Prediction:
     image: Any = field(repr=False)
     task: Task = field(repr=False)
     notes: tuple[str, ...] = ()
+    edited: bool = False
 
     @cached_property
     def lesions(self) -> list[Lesion]:

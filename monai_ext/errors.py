@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from types import TracebackType
 from typing import Any
 
@@ -116,6 +117,36 @@ def scrub(text: str, private: Iterable[str]) -> str:
     for secret in sorted((secret for secret in private if secret.casefold() in folded), key=len, reverse=True):
         text = re.sub(rf"(?<![^\W\d_]){re.escape(secret)}(?![^\W\d_])", "***", text, flags=re.IGNORECASE)
     return text
+
+
+def without_paths(message: str, paths: Iterable[Path | str]) -> str:
+    """The cause and the way out in `message`, for a table or report. Paths may name patients, so it keeps none.
+
+    Args:
+        paths: the files and folders that the message may name. Others are known by their slashes.
+    """
+    known = {str(form) for path in paths for form in (path, Path(path).absolute())}
+    names = {Path(path).name for path in known if Path(path).suffix}
+    for path in sorted((path for path in known | names if path in message), key=len, reverse=True):
+        # A bare word is a path only as the message's subject.
+        start = r"(?<!\w)" if re.search(r"[./\\]", path) and path not in (".", "..", "/") else "^"
+        message = re.sub(rf"{start}{re.escape(path)}(?!\w)", "\0", message)
+    message = re.sub(r"^[^:;]*[\0/\\][^:]*: ", "", message)
+    # What a library said is quoted in brackets. It may hold a piece of a path, or a value from a header.
+    message = re.sub(r" \([^()]*(?:\([^()]*\)[^()]*)*[\0/\\'\"].*\)", "", message)
+    return re.sub(r"\S*\0(?:[/\\][^;]*| \(series [^)]*\))?|(?<!\S)[.~]*/[^\s;][^;]*", "the file", message)
+
+
+def failure_of(error: Exception, subject: object) -> str:
+    """The line for anything that ends the work on one of several cases or variants, expected or not."""
+    if (line := explain(error)) is not None:
+        return line
+    root: BaseException = error
+    while root.__cause__ is not None:
+        root = root.__cause__
+    if isinstance(root, MemoryError) or re.search(r"out of memory|can't allocate memory", str(root)):
+        return f"{subject}: ran out of memory; close other programs, or use a machine with more"
+    return f"{subject}: met an unexpected {type(root).__name__} ({first_line(root)!r}); please report it"
 
 
 def fraction(name: str, value: object) -> float:
