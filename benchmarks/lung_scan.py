@@ -27,7 +27,10 @@ from monai_ext.lung.ct import CropLungs
 def against_stock(inputs: Inputs) -> list[Row]:
     """A row for fp32, and one for bf16 if this CPU would choose it."""
     precisions = dict.fromkeys(["fp32", Hardware("cpu").precision])
-    runs = {name: shipped_workflow(smooth_mm=0, speck_ml=0, speck_peak=0, precision=name) for name in precisions}
+    runs = {
+        name: shipped_workflow(smooth_mm=0, speck_ml=0, speck_peak=0, mirror=False, doubtful_above=None, precision=name)
+        for name in precisions
+    }
     masks = {side: inputs.folder / f"{side}.nii.gz" for side in (*runs, "stock")}
     sides = [ours(run, inputs.scan, masks[name]) for name, run in runs.items()]
     *seconds, theirs = in_turn([*sides, _with_stock_monai(runs["fp32"], inputs.scan, masks["stock"])], repeats=5)
@@ -41,15 +44,15 @@ def against_stock(inputs: Inputs) -> list[Row]:
 
 
 def shipped_workflow(**settings: Any) -> Any:
-    return workflow(find_bundle("cpcatnet"), "inference.json", cases=iter(()), device="cpu", **settings)
+    return workflow(find_bundle("cpcatnet"), "inference.json", device="cpu", **settings)
 
 
 def ours(run: Any, scan: Path, out: Path) -> Callable[[], None]:
-    engine = run.evaluator
+    model = run.parser.get_parsed_content("model")
 
     def segment() -> None:
-        case = engine.segment(scan)
-        write_volume(out, Volume(case["pred"].numpy()[0], case["source"].affine))
+        found = model(scan)
+        write_volume(out, Volume(found.mask, found.image.affine))
 
     return segment
 
@@ -77,7 +80,7 @@ def stock_steps(keys: list[str], image: Any, setting: Callable[[str], Any]) -> s
 
 
 def _with_stock_monai(run: Any, scan: Path, out: Path) -> Callable[[], None]:
-    network = copy.deepcopy(run.evaluator.network).to(memory_format=torch.contiguous_format).eval()
+    network = copy.deepcopy(run.parser.get_parsed_content("network")).to(memory_format=torch.contiguous_format).eval()
     setting = run.parser.get_parsed_content
     size, offsets_mm = setting("image_size"), (0, *setting("context_mm"))
     load, inferer = stock_loading(["image"]), SliceInferer(spatial_dim=2, roi_size=(size, size), sw_batch_size=8)
@@ -88,7 +91,7 @@ def _with_stock_monai(run: Any, scan: Path, out: Path) -> Callable[[], None]:
         data = (steps := stock_steps(["image"], data["image"], setting))(data)
         levels = torch.arange(depth := data["image"].shape[-1])
         planes = torch.cat([data["image"][..., (levels + mm).clamp(0, depth - 1)] for mm in offsets_mm])
-        data["pred"] = inferer(planes[None], network)[0].sigmoid()
+        data["pred"] = inferer((setting("normalize") or torch.nn.Identity())(planes)[None], network)[0].sigmoid()
         # Forward is nearest neighbour, but probabilities go back linearly, as ours do.
         for operation in data["image"].applied_operations:
             if operation["class"] == "SpatialResample":

@@ -10,9 +10,8 @@ from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
-from monai_ext.inference.writers import masks_of
 
-from lesionseg.bundles import find_bundle, workflow
+import lesionseg
 from monai_ext.datalist import read_split
 from monai_ext.evaluation.metrics import overlap_scores
 from monai_ext.io.label_images import read_mask
@@ -25,20 +24,17 @@ def main() -> None:
     parser.add_argument("--bundle", default="sdaformer")
     parser.add_argument("--split", default="test")
     options = parser.parse_args()
-    exact, short = (
-        workflow(find_bundle(options.bundle), "inference.json", cases=iter(()), device="cpu", precision=name).evaluator
-        for name in ("fp32", "auto")
-    )
+    exact, short = (lesionseg.load(options.bundle, "cpu", name) for name in ("fp32", "auto"))
     tries, sets = [], defaultdict(list)
     if shortened := isinstance(short.network, Shortened):
         short.network.exact.head.register_forward_hook(lambda *_: tries.append(True))
     print(f"{short.hardware}{', with shortcuts' * shortened}, against fp32")
     for case in read_split(options.dataset_dir, options.split):
         tries.clear()
-        masks = [masks_of(engine.segment(case["image"]))[0] for engine in (exact, short)]
-        label = read_mask(case["label"])
+        masks = [model(case.image).mask for model in (exact, short)]
+        label = read_mask(case.labelled_files()[1])
         scores = [overlap_scores(*pair)["dice"] for pair in (masks, (masks[0], label), (masks[1], label))]
-        for name in {case.get("set", "all"), "all"}:
+        for name in {case.test_set or "all", "all"}:
             sets[name].append(
                 (*scores, len(tries) > 1, masks[0].any() > masks[1].any(), masks[0].any() < masks[1].any())
             )

@@ -8,6 +8,7 @@ import inspect
 import json
 import re
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -54,8 +55,9 @@ def _ask_monai() -> Running | None:
 
 def locate(name: str | None = None) -> str:
     """The bundle that holds the running config. Outside a workflow, the shipped bundle `name` or the current folder."""
-    running = _ask_monai()
-    return str(running.bundle if running else shipped(name) if name else Path.cwd())
+    if running := _ask_monai():
+        return str(running.bundle)
+    return str(shipped(name) if name and find_spec("lesionseg_bundles") else Path.cwd())
 
 
 def start(bundle_root: str, config_name: str) -> None:

@@ -87,3 +87,13 @@ class Prediction:
     def lesions(self) -> list[Lesion]:
         """The rows of `lesions.csv`, largest lesion first."""
         return self.task.measure(self, self.mask)
+
+    @cached_property
+    def doubtful_mask(self) -> np.ndarray | None:
+        """What the model narrowly rejected, apart from the lesions; None if there is nothing of the kind."""
+        return self.task.find_doubtful(self)
+
+    @cached_property
+    def doubtful(self) -> list[Lesion]:
+        """A row like those of `lesions` for each finding that the model narrowly rejected."""
+        return [] if self.doubtful_mask is None else self.task.measure(self, self.doubtful_mask)

@@ -62,7 +62,7 @@ def upgraded(config: dict[str, Any]) -> dict[str, Any]:
     listed = config.get("dataset", {}).get("data")
     config |= {key: today[key] for key in _JOINTS.split() if key in today} | given | {"upgraded_from": 1}
     config["imports"] = list(dict.fromkeys([*config["imports"], *today["imports"]]))
-    config["task"] = {"_target_": today["task"]["_target_"], "lesion": today["task"]["lesion"]}
+    config |= {"lesion": "tumour" if scans else "polyp", "doubtful_above": None}
     if isinstance(listed, list):
         config["dataset"]["data"] = listed
     if name == "train":
@@ -111,7 +111,7 @@ def _upgrade_training(config: dict[str, Any], today: dict[str, Any], scans: bool
     for part in ("train", "validate"):
         own = [step for step in config[part]["handlers"] if "monai_ext." not in json.dumps(step, default=str)]
         config[part]["handlers"] = [*today[part]["handlers"], *own]
-        if not isinstance(config[part]["dataset"]["data"], list):
+        if "read_split(@dataset_dir" in str(config[part]["dataset"]["data"]) and config["datalist"] is None:
             config[part]["dataset"]["data"] = today[part]["dataset"]["data"]
     config["validate"]["dataset"].pop("transform")
     config["validate"]["evaluator"] = today["validate"]["evaluator"]

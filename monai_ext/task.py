@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from monai_ext.case import Case, Kind, Lesion, Prediction
-from monai_ext.errors import InputError
+from monai_ext.errors import InputError, fraction
+from monai_ext.evaluation.lesions import parts
 
 
 class Task(ABC):
@@ -18,16 +19,36 @@ class Task(ABC):
 
     Args:
         lesion: what the model outlines, as reports and viewers name it.
+        doubtful_above: for a model that rates each finding and caps its probabilities at that rating. A lesion's
+            confidence is then its highest probability, and a rejected finding that passes this value is doubtful.
+            With None, confidence is the mean probability and nothing is doubtful.
     """
 
     kind: Kind
 
-    def __init__(self, lesion: str) -> None:
+    def __init__(self, lesion: str, doubtful_above: float | None = None) -> None:
         self.lesion = lesion
+        self.doubtful_above = None if doubtful_above is None else fraction("doubtful_above", doubtful_above)
 
     def confidence(self, probabilities: np.ndarray) -> float:
         """How sure the model is of the lesion that holds these probabilities."""
-        return float(probabilities.mean())
+        return float(probabilities.mean() if self.doubtful_above is None else probabilities.max())
+
+    def find_doubtful(self, found: Prediction) -> np.ndarray | None:
+        """The connected parts above `doubtful_above` that touch no lesion, or None if there are none."""
+        if self.doubtful_above is None or found.edited:
+            return None
+        apart = [
+            part
+            for part in parts(found.probability > self.doubtful_above)
+            if not found.mask[part.box][part.inside].any()
+        ]
+        if not apart:
+            return None
+        mask = np.zeros_like(found.mask)
+        for part in apart:
+            mask[part.box] |= part.inside
+        return mask
 
     @abstractmethod
     def measure(self, found: Prediction, mask: np.ndarray) -> list[Lesion]:

@@ -15,6 +15,11 @@ settings.load_profile("quick")
 SMALL = {"shape": (100, 80, 28), "spacing_mm": (4.0, 4.0, 9.0)}
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
 @pytest.fixture(scope="session")
 def real_data():
     if not os.environ.get("LESIONSEG_DATA"):

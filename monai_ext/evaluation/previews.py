@@ -1,4 +1,4 @@
-"""Drawing masks on their image. A reference is green."""
+"""Drawing masks on their image. A reference is green, and a doubtful finding yellow."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 from monai_ext.evaluation.metrics import bounding_box
 
-REFERENCE = (64, 255, 96)
+REFERENCE, DOUBTFUL = (64, 255, 96), (255, 224, 0)
 PANEL = 400
 
 

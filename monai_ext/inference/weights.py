@@ -20,7 +20,8 @@ def read_tensors(path: Path) -> Any:
             raise InputError(f"{path}: is not a file of plain tensors, and nothing else is loaded") from None
 
 
-def load_weights(network: torch.nn.Module, path: str | Path) -> torch.nn.Module:
+def load_weights(network: torch.nn.Module, path: str | Path, new_head: bool = False) -> torch.nn.Module:
+    """With `new_head`, weights that lack the network's presence head fit too, and it stays as it is."""
     path = Path(str(path))
     if not path.is_file():
         raise InputError(f"{path}: no weights here; train first and use the configs in the run's folder")
@@ -28,6 +29,8 @@ def load_weights(network: torch.nn.Module, path: str | Path) -> torch.nn.Module:
     if not isinstance(state, dict) or not all(isinstance(value, torch.Tensor) for value in state.values()):
         raise InputError(f"{path}: is not a state dict; use a run's models/model.pt")
     own = network.state_dict()
+    if new_head:
+        state = {name: value for name, value in own.items() if name.startswith("presence.")} | state
     misfits = sorted(own.keys() ^ state.keys()) or [name for name in own if own[name].shape != state[name].shape]
     if misfits:
         raise InputError(

@@ -15,6 +15,9 @@ from monai_ext.evaluation.metrics import bounding_box
 from monai_ext.lung.ct import spacing_of
 from monai_ext.transforms.base import without_metadata
 
+#: The low and the high end of each axis of an LPS scan.
+_SIDES = (("right side", "left side"), ("front", "back"), ("bottom", "top"))
+
 
 class SmoothAlongBodyd(MapTransform):
     """A Gaussian across slices, so that what only one slice sees fades. `sigma_mm` 0 turns it off."""
@@ -58,3 +61,21 @@ class RemoveSmallPartsd(MapTransform):
                 near[specks[labels] & (labels > 0)] = 0
             result[key] = torch.from_numpy(values)
         return result
+
+
+class NoteCutOffd(MapTransform):
+    """Add to `notes` where a probability above `threshold` reaches a side at which `CropLungsd` cut the scan."""
+
+    def __init__(self, keys: KeysCollection, threshold: float = 0.5) -> None:
+        super().__init__(keys)
+        self.threshold = threshold
+
+    def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
+        notes = [
+            f"a lesion reaches the {_SIDES[axis][end]} of the box around the lungs, and may go on outside it"
+            for key in self.key_iterator(data)
+            for axis, ends in enumerate(data.get("cut_sides", ()))
+            for end, was_cut in enumerate(ends)
+            if was_cut and without_metadata(data[key])[0].select(axis, -end).max() > self.threshold
+        ]
+        return {**data, "notes": [*data.get("notes", ()), *notes]}

@@ -100,7 +100,10 @@ class CropLungs(GridTransform):
 
 
 class CropLungsd(GridTransformd):
-    """The first key is the image. The others get its box and have no say in it."""
+    """The first key is the image. The others get its box and have no say in it.
+
+    `cut_sides` says for the low and the high end of each axis whether anything was cut off there.
+    """
 
     transform: CropLungs
 
@@ -112,7 +115,10 @@ class CropLungsd(GridTransformd):
 
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
         box = self.transform.find(data[self.keys[0]])
-        return {**data, **{key: self.transform(data[key], box) for key in self.key_iterator(data)}}
+        cut = [
+            (side.start > 0, side.stop < length) for side, length in zip(box, data[self.keys[0]].shape[1:], strict=True)
+        ]
+        return {**data, "cut_sides": cut, **{key: self.transform(data[key], box) for key in self.key_iterator(data)}}
 
 
 class ResampleIsotropic(GridTransform):

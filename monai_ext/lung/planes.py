@@ -63,3 +63,42 @@ class RandResliced(Randomizable, Transform):
             part.gather(0, below).float().lerp_(part.gather(0, above).float(), share) for part in (slices, labels)
         )
         return {**data, "image": torch.cat([image, slices.gather(0, levels[1:].round_().long())]), "label": label}
+
+
+class RandSlabd(Randomizable, Transform):
+    """With probability `prob`, cut a training sample's scan off within `reach_mm` above and below its slice.
+
+    Some collections keep only the slices around each tumour. Past their ends the planes repeat, and a network would
+    learn that as the sign of a tumour if tumour-free samples never showed it.
+    """
+
+    def __init__(self, prob: float, reach_mm: float = 25) -> None:
+        self.prob, self.reach_mm = fraction("slab_share", prob), reach_mm
+
+    def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
+        if not self.prob or self.R.rand() >= self.prob or data["label"].any():
+            return dict(data)
+        below, above = (self.R.uniform(0, self.reach_mm, 2) / data["spacing_mm"][2]).astype(int)
+        first = max(data["level"] - below, 0)
+        scan, level = tuple(part[first : data["level"] + above + 1] for part in data["scan"]), data["level"] - first
+        image = planes_at(scan[0], level + torch.tensor(data["offsets_mm"]) / data["spacing_mm"][2])
+        return {**data, "scan": scan, "level": level, "image": image}
+
+
+class RandThickSliced(Randomizable, Transform):
+    """With probability `prob`, blend a training sample's planes and label as a slice up to `thickest_mm` would."""
+
+    def __init__(self, prob: float, thickest_mm: float = 7) -> None:
+        self.prob, self.thickest_mm = fraction("thick_share", prob), thickest_mm
+
+    def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
+        apart_mm = data["spacing_mm"][2]
+        if not self.prob or self.R.rand() >= self.prob or apart_mm >= self.thickest_mm:
+            return dict(data)
+        reach = (self.R.uniform(apart_mm, self.thickest_mm) / apart_mm - 1) * 0.6
+        within = data["level"] + torch.tensor([-reach, 0, reach])
+        levels = within + torch.tensor(data["offsets_mm"])[:, None] / apart_mm
+        image, label = (
+            planes_at(part, at).mean(dim=1) for part, at in zip(data["scan"], (levels, within[None]), strict=True)
+        )
+        return {**data, "image": image, "label": label}

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from monai_ext.evaluation.lesions import parts
-from monai_ext.evaluation.previews import PANEL, REFERENCE, outlined, resized
+from monai_ext.evaluation.previews import DOUBTFUL, PANEL, REFERENCE, outlined, resized
 from monai_ext.io.volumes import Volume
 
 TUMOUR = (255, 64, 64)
@@ -16,11 +16,13 @@ _WINDOW = ([-1000, -200, 250], [0, 110, 255])
 _PLANES = (("axial", 2, "RLA"), ("coronal", 1, "RLS"), ("sagittal", 0, "APS"))
 
 
-def scan_preview(scan: Volume, prediction: np.ndarray, reference: np.ndarray | None = None) -> np.ndarray:
+def scan_preview(
+    scan: Volume, prediction: np.ndarray, reference: np.ndarray | None = None, doubtful: np.ndarray | None = None
+) -> np.ndarray:
     """Three planes through the largest lesion (the reference's, if it has one), in radiological orientation."""
     masks = [
         (Volume(mask, scan.affine).oriented("LPS").voxels, colour)
-        for mask, colour in ((reference, REFERENCE), (prediction, TUMOUR))
+        for mask, colour in ((reference, REFERENCE), (prediction, TUMOUR), (doubtful, DOUBTFUL))
         if mask is not None
     ]
     scan = scan.oriented("LPS")

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 from monai.transforms import Compose
+from scipy import ndimage
 from tqdm import tqdm
 
 from monai_ext import distributed
@@ -50,8 +51,24 @@ class CachedScan:
             "spacing_mm": self.spacing_mm,
         }
 
+    def tumour(self) -> tuple[torch.Tensor, np.ndarray]:
+        """The box around its largest tumour as (HU and 0..1 label, Z, X, Y), and that box's size in mm."""
+        box = _cut_out_tumour(self.path).float()
+        box[0].mul_(self.hu_mean_std[1]).add_(self.hu_mean_std[0])
+        return box, np.array(box.shape[1:]) * np.roll(self.spacing_mm, 1)
 
-@lru_cache(8)
+
+@lru_cache(128)
+def _cut_out_tumour(path: Path) -> torch.Tensor:
+    slices, labels = _mapped(path)
+    parts = ndimage.label(labels.numpy() > 127, np.ones((3, 3, 3)))[0]
+    largest = np.bincount(parts[parts > 0]).argmax()
+    levels, *sides = ndimage.find_objects(parts)[largest - 1]
+    box = (levels, *(slice(max(side.start - 3, 0), side.stop + 3) for side in sides))
+    return torch.stack([slices[box], labels[box].half() / 255])
+
+
+@lru_cache(128)
 def _mapped(path: Path) -> tuple[torch.Tensor, torch.Tensor]:
     records = np.load(path, mmap_mode="c")
     return torch.from_numpy(records["image"]), torch.from_numpy(records["label"])

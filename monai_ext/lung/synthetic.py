@@ -19,7 +19,7 @@ SITES = {"free": 0.25, "wall": 0.35, "hilum": 0.4}
 #: Bone, and vessels that hold contrast.
 _BRIGHT_ABOVE_HU = 130
 #: A thinner sliver of lung, once filled, would look like the edge of the liver or the spleen.
-_THINNEST_LUNG_MM = 22
+THINNEST_LUNG_MM = 22
 #: Doctors draw a little outside what they see.
 _MARGIN_MM = 1.2
 
@@ -42,7 +42,7 @@ class RandTumourd(Randomizable, Transform):
             return dict(data)
         canvas = Canvas(data, self.R)
         depth_mm = canvas.draw_lung()
-        if depth_mm.max() < _THINNEST_LUNG_MM / 2:
+        if depth_mm.max() < THINNEST_LUNG_MM / 2:
             return dict(data)
         site = self.R.choice(list(SITES), p=list(SITES.values()))
         radius = float(np.interp(self.R.beta(1.2, 2), (0, 1), self.diameter_mm)) / 2
@@ -52,7 +52,7 @@ class RandTumourd(Randomizable, Transform):
         centre = canvas.draw_place(depth_mm, deep_mm, 36 if site == "hilum" else np.inf)
         patch = canvas.around(centre, radius * self.R.triangular(-1.4, 0, 1.4), 1.6 * radius + 15)
         inside_mm = self._lobed(patch, radius)
-        room = self._room(patch, radius, site)
+        room = room_to_grow(patch, radius, site)
         self._surround(patch, inside_mm, radius)
         self._fill(patch, inside_mm, room, radius)
         label = np.zeros(canvas.hu.shape[1:], np.float32)
@@ -72,15 +72,6 @@ class RandTumourd(Randomizable, Transform):
             fissure = across + self.R.uniform(-1, 1) * patch.z + self.R.uniform(0.3, 0.8) * radius
             inside = np.minimum(inside, fissure)
         return inside
-
-    def _room(self, patch: Patch, radius: float, site: str) -> np.ndarray:
-        """Where it can grow, 0 to 1: its own lung with the vessels there, and some way into what borders it."""
-        invades = radius > 10 and self.R.rand() < {"free": 0, "wall": 0.15, "hilum": 0.5}[site]
-        share = patch.lung_share(self.R.uniform(12, 14 + radius / 2) if invades else self.R.uniform(8, 16))
-        least = self.R.uniform(0.06, 0.3) if invades else self.R.uniform(0.33, 0.5)
-        room = np.maximum(ramp(share - least, 0.08), grown(patch.lung))
-        bright, other_air = (patch.hu > _BRIGHT_ABOVE_HU) & (share < 0.45), (patch.hu < AIR_BELOW_HU) & (share < 0.4)
-        return room * ~(bright | other_air & ~patch.lung)
 
     def _surround(self, patch: Patch, inside_mm: np.ndarray, radius: float) -> None:
         """Spicules and haze, which are not labelled."""
@@ -106,3 +97,13 @@ class RandTumourd(Randomizable, Transform):
         edge_mm = self.R.uniform(1.5, 4) + self.R.uniform(0, 5) * np.minimum(np.abs(patch.z) / radius, 1) ** 2
         density = min(self.R.uniform(0.6, 1.4), 1) if radius < 15 else 1
         patch.paint(tissue, ramp(inside_mm, np.minimum(edge_mm, radius)) * room * density)
+
+
+def room_to_grow(patch: Patch, radius: float, site: str) -> np.ndarray:
+    """Where a tumour can grow, 0 to 1: its own lung with the vessels there, and some way into what borders it."""
+    invades = radius > 10 and patch.random.rand() < {"free": 0, "wall": 0.15, "hilum": 0.5}[site]
+    share = patch.lung_share(patch.random.uniform(12, 14 + radius / 2) if invades else patch.random.uniform(8, 16))
+    least = patch.random.uniform(0.06, 0.3) if invades else patch.random.uniform(0.33, 0.5)
+    room = np.maximum(ramp(share - least, 0.08), grown(patch.lung))
+    bright, other_air = (patch.hu > _BRIGHT_ABOVE_HU) & (share < 0.45), (patch.hu < AIR_BELOW_HU) & (share < 0.4)
+    return room * ~(bright | other_air & ~patch.lung)

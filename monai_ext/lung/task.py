@@ -53,7 +53,7 @@ class ScanTask(Task):
         return volume_scores(found.mask, reference, found.image.affine)
 
     def preview(self, found: Prediction, reference: np.ndarray | None = None) -> np.ndarray:
-        return scan_preview(found.image, found.mask, reference)
+        return scan_preview(found.image, found.mask, reference, found.doubtful_mask)
 
     def write(self, folder: Path, case: Case, found: Prediction, formats: Collection[str]) -> list[str]:
         return write_scan(folder, case, found, formats)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import torch
+from monai.utils import str2bool
 from torch import nn
 
 from monai_ext.networks.layers import REPLAYABLE_ENCODERS, channel_mean_and_max, conv_bn_relu, resize_like
+from monai_ext.networks.presence import PresenceHead
 from monai_ext.networks.sdaformer_encoders import build_encoder
 
 VARIANTS = ("M1", "M2", "M3", "M4")
@@ -85,9 +87,19 @@ class SDAFormer(nn.Module):
         encoder: any timm model with four stages, or a plain ViT.
         variant: M1 is encoder and decoder; M2 adds the spatial bridge, M3 the channel bridge, M4 the multi-scale head.
         width: channels of the bridges and the decoder.
+        presence: add a head, which the paper has not, that rates whether what is outlined is a polyp at all. In
+            training its map is a second channel of the output.
+        gate: outside training, cap the logits at that head's rating.
     """
 
-    def __init__(self, encoder: str = "pvt_v2_b2.in1k", variant: str = "M4", width: int = 32) -> None:
+    def __init__(
+        self,
+        encoder: str = "pvt_v2_b2.in1k",
+        variant: str = "M4",
+        width: int = 32,
+        presence: bool = False,
+        gate: bool = True,
+    ) -> None:
         super().__init__()
         if str(variant).upper() not in VARIANTS:
             raise ValueError(f"SDAFormer has no variant {variant!r}; choose from {', '.join(VARIANTS)}")
@@ -98,6 +110,8 @@ class SDAFormer(nn.Module):
         self.bridges = nn.ModuleList([SpatialBridge(), ChannelBridge(width)][:level])
         self.fusions = nn.ModuleList(Fusion(width) for _ in range(STAGES - 1))
         self.head = MultiScaleHead(width) if level == 3 else SingleScaleHead(width)
+        self.presence = PresenceHead(self.encoder.channels[2]) if str2bool(presence) else None
+        self.gate = str2bool(gate)
 
     def load_pretrained(self) -> None:
         self.encoder.load_pretrained()
@@ -109,6 +123,15 @@ class SDAFormer(nn.Module):
         return self.decode(self.encoder(image), image)
 
     def decode(self, stages: list[torch.Tensor], image: torch.Tensor) -> torch.Tensor:
+        logits = self.outline(stages, image)
+        if self.presence is not None:
+            if self.training:
+                logits = torch.cat([logits, resize_like(self.presence(stages[2]), image)], dim=1)
+            elif self.gate:
+                logits = torch.minimum(logits.float(), self.presence.cap(stages[2], logits))
+        return logits
+
+    def outline(self, stages: list[torch.Tensor], image: torch.Tensor) -> torch.Tensor:
         maps = []
         for stage, reduction in enumerate(self.reductions):
             maps.append(reduction(stages[stage]))

@@ -114,3 +114,30 @@ def _random_window(shape: tuple[int, ...], share: float, random: np.random.Rando
         return slice(start, start + size)
 
     return side(shape[0]), side(shape[1])
+
+
+class RandBannerd(Randomizable, Transform):
+    """With probability `prob`, cover a strip of a frame with a coloured banner, as an endoscope's messages do.
+
+    Some collections of healthy frames all carry one, which must not become the sign that there is no polyp.
+    """
+
+    def __init__(self, prob: float) -> None:
+        self.prob = fraction("banner_share", prob)
+
+    def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
+        if not self.prob or self.R.rand() >= self.prob:
+            return dict(data)
+        image, label = without_metadata(data["image"]).clone(), without_metadata(data["label"]).clone()
+        rows, columns = image.shape[1:]
+        tall, wide = int(rows * self.R.uniform(0.05, 0.1)), int(columns * self.R.uniform(0.3, 0.7))
+        top, left = self.R.randint(rows - tall), self.R.randint(columns - wide)
+        banner = image[:, top : top + tall, left : left + wide]
+        colour = (0, 0, self.R.randint(120, 220)) if self.R.rand() < 0.6 else self.R.randint(0, 200, 3)
+        banner[:] = torch.tensor(colour).view(3, 1, 1)
+        letters = smooth_field(self.R.randn(tall // 2 + 1, wide // 2 + 1), (tall, wide)) > 0.4
+        letters[:, int(wide * self.R.uniform(0.5, 1)) :] = False
+        letters[torch.arange(tall) * 8 // max(tall, 1) % 4 == 0] = False
+        banner[:, letters] = 235
+        label[:, top : top + tall, left : left + wide] = 0
+        return {**data, "image": with_metadata(data["image"], image), "label": with_metadata(data["label"], label)}

@@ -15,7 +15,8 @@ from torch.nn import functional as F
 from monai_ext.errors import whole_number
 from monai_ext.io.in_memory import read_frame
 from monai_ext.io.label_images import read_mask_for
-from monai_ext.transforms.base import GridTransform, GridTransformd, with_metadata, without_metadata
+from monai_ext.polyp.field_of_view import find_field_of_view
+from monai_ext.transforms.base import EMPTY_LOGIT, GridTransform, GridTransformd, with_metadata, without_metadata
 
 IMAGENET_MEAN = torch.tensor([0.485, 0.456, 0.406]).view(3, 1, 1) * 255
 IMAGENET_STD = torch.tensor([0.229, 0.224, 0.225]).view(3, 1, 1) * 255
@@ -37,6 +38,28 @@ class LoadFramed(Transform):
             mask = read_mask_for(Path(data["label"]), Path(image), pixels.shape[:2])
             result["label"] = MetaTensor(torch.from_numpy(mask.copy())[None].to(torch.uint8) * 255)
         return result
+
+
+class CropFieldOfView(GridTransform):
+    """Crop a frame to `box`. The inverse is for logits, and pads them with a probability of 0."""
+
+    def __call__(self, frame: MetaTensor, box: tuple[slice, slice]) -> MetaTensor:
+        return self.moved(frame, without_metadata(frame)[:, *box], box=box)
+
+    def back(self, values: torch.Tensor, record: dict[str, Any]) -> torch.Tensor:
+        whole = values.new_full((len(values), *record["shape"]), EMPTY_LOGIT)
+        whole[:, *record["box"]] = values
+        return whole
+
+
+class CropFieldOfViewd(GridTransformd):
+    """Crop away the screen around the endoscope's live picture. The first key is the frame; the others get its box."""
+
+    transform = CropFieldOfView()
+
+    def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
+        box = find_field_of_view(without_metadata(data[self.keys[0]]).permute(1, 2, 0).numpy()).box
+        return {**data, **{key: self.transform(data[key], box) for key in self.key_iterator(data)}}
 
 
 class ResizeFrame(GridTransform):

@@ -52,7 +52,7 @@ class FrameTask(Task):
         return overlap_scores(found.mask, reference) | beside
 
     def preview(self, found: Prediction, reference: np.ndarray | None = None) -> np.ndarray:
-        return frame_preview(found.image, found.mask, reference)
+        return frame_preview(found.image, found.mask, reference, found.doubtful_mask)
 
     def write(self, folder: Path, case: Case, found: Prediction, formats: Collection[str]) -> list[str]:
         write_frame(folder, found, formats)

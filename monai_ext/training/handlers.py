@@ -166,7 +166,7 @@ class Checkpoint:
         if self.run.checkpoint.exists():
             self._resume(engine)
         elif self.weights is not None:
-            load_weights(self.network, self.weights)
+            load_weights(self.network, self.weights, new_head=True)
         elif self.pretrained and hasattr(self.network, "load_pretrained"):
             try:
                 self.network.load_pretrained()

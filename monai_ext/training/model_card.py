@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from monai_ext.bundle_folder import read_config
 from monai_ext.files import atomic, read_json
 from monai_ext.training.run_configs import MACHINE_SETTINGS, PATH_SETTINGS
 
@@ -42,8 +43,9 @@ def model_card(run: Run, hardware: str) -> str:
         if "validation_dice" in best
         else "the last, since there were no validation cases"
     )
-    hidden = {*PATH_SETTINGS, *MACHINE_SETTINGS}
-    settings = {key: value for key, value in run.resolved.settings.items() if key not in hidden}
+    # A setting of the user's own may hold anything, so only the bundle's are shown.
+    shown = read_config(run.source, "train.json").keys() - {*PATH_SETTINGS, *MACHINE_SETTINGS}
+    settings = {key: value for key, value in run.resolved.settings.items() if key in shown}
     parents = [
         f"- {parent['name']} (SHA-256 {parent['sha256'][:12]}). "
         f"Data: {parent['data_source']}. Terms: {parent['terms']}."

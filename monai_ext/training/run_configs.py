@@ -63,7 +63,7 @@ def run_metadata(source: Path, train: dict[str, Any], input_format: dict[str, An
     tensors = metadata["network_data_format"]
     tensors["inputs"]["image"] |= input_format
     tensors["outputs"]["pred"]["spatial_shape"] = input_format["spatial_shape"]
-    tensors["outputs"]["pred"]["channel_def"]["1"] = train["task"]["lesion"]
+    tensors["outputs"]["pred"]["channel_def"]["1"] = train["lesion"]
     return metadata
 
 

@@ -13,6 +13,9 @@ from monai.data import MetaTensor
 from monai.transforms import InvertibleTransform, MapTransform
 from torch.nn import functional as F
 
+#: The logit of what was never looked at. Its probability is exactly 0 in fp32, so later steps can skip it.
+EMPTY_LOGIT = -200.0
+
 
 class GridTransform(InvertibleTransform):
     """Moves a `MetaTensor` to another grid, keeping its affine true and a record by which to come back."""

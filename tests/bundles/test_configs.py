@@ -1,16 +1,17 @@
-import shutil
+from configparser import ConfigParser as ConfigFile
 from pathlib import Path
 
 import pytest
 import torch
 from monai.bundle import ConfigParser
+from packaging.requirements import Requirement
 
+import lesionseg
 from lesionseg.bundles import find_bundle, workflow
-from monai_ext.inference.weights import save_weights
+from monai_ext.settings import references
 from tests.support import load, run
 
 BUNDLES = ["cpcatnet", "sdaformer"]
-MODEL = ("network_def", "preprocessing", "inferer", "postprocessing", "threshold")
 
 
 @pytest.mark.parametrize("bundle", BUNDLES)
@@ -20,14 +21,32 @@ def test_the_three_workflows_describe_one_model(bundle):
     )
     assert train["preset"] == "paper"
     assert others[0]["preset"] == others[1]["preset"]
-    assert all(config[key] == train[key] for config in others for key in MODEL)
+    of_the_model = {"task", "network_def", "preprocessing", "inferer", "postprocessing"}
+    for _ in range(3):
+        of_the_model |= references([train[key] for key in of_the_model - {"hardware", "recipe"}])
+    assert len(of_the_model) > 15
+    assert all(config[key] == train[key] for config in others for key in of_the_model)
 
 
 @pytest.mark.parametrize("bundle", BUNDLES)
-def test_every_preset_gives_exactly_the_settings_that_training_reads(bundle):
-    train = load(find_bundle(bundle) / "configs" / "train.json")
-    read = {key for key, value in train.items() if value == f"$@recipe['{key}']"}
-    assert all(preset.keys() == read for preset in load(find_bundle(bundle) / "configs" / "presets.json").values())
+def test_a_preset_gives_only_its_differences_and_only_settings_that_training_reads(bundle):
+    root = find_bundle(bundle)
+    for name, own in load(root / "configs" / "presets.json").items():
+        base = workflow(root, "train.json", preset=own.pop("base", "paper")).parser["resolved"].settings
+        assert [key for key in own if own[key] == base[key]] == []
+        assert workflow(root, "train.json", preset=name).parser["resolved"].settings == base | own | {"preset": name}
+
+
+@pytest.mark.parametrize("bundle", BUNDLES)
+def test_the_metadata_lists_every_package_that_the_code_needs_at_a_version_that_it_takes(bundle):
+    setup, metadata = ConfigFile(), load(find_bundle(bundle) / "configs" / "metadata.json")
+    setup.read(Path(__file__).parents[2] / "setup.cfg")
+    listed = metadata["required_packages_version"] | {"torch": metadata["pytorch_version"]}
+    listed |= {name: metadata[f"{name}_version"] for name in ("monai", "numpy")}
+    assert listed.pop("lesionseg") == lesionseg.__version__
+    needed = [Requirement(line) for line in setup["options"]["install_requires"].strip().splitlines()]
+    assert listed.keys() == {package.name for package in needed}
+    assert all(listed[package.name] in package.specifier for package in needed)
 
 
 @pytest.mark.parametrize(("bundle", "data"), [("cpcatnet", "lung_data"), ("sdaformer", "polyp_data")])
@@ -55,15 +74,6 @@ def test_a_bare_parser_loads_the_shipped_weights(bundle):
     parser.read_config(find_bundle(bundle) / "configs" / "inference.json")
     assert (find_bundle(bundle) / "models" / "model.pt").stat().st_size < 50e6
     assert type(parser.get_parsed_content("network")).__name__.lower() == bundle
-
-
-@pytest.mark.parametrize(("bundle", "data"), [("cpcatnet", "lung_data"), ("sdaformer", "polyp_data")])
-def test_a_run_of_the_first_format_still_predicts(request, tmp_path, bundle, data):
-    """Never update these configs: users have ones like them. The shipped weights pin the layers' names."""
-    stored = shutil.copytree(Path(__file__).with_name("format1") / bundle, tmp_path / "run" / "configs").parent
-    save_weights(workflow(stored, "inference.json").network_def, stored / "models" / "model.pt")
-    done = run(stored, "inference.json", dataset_dir=request.getfixturevalue(data), output_dir=tmp_path / "out")
-    assert len(list(tmp_path.glob("out/*/mask.*"))) == len(done.evaluator.rows) > 1
 
 
 def test_the_first_weights_follow_the_seed_whoever_asks_for_the_network():

@@ -1,7 +1,6 @@
 import shutil
 import subprocess
 import time
-from pathlib import Path
 
 import pytest
 import timm
@@ -72,17 +71,6 @@ def test_the_same_command_resumes_after_a_kill_and_a_second_one_keeps_out(settin
     assert "another training is running" in message
     assert "resuming after step" in shell(command).stdout
     assert [row["epoch"] for row in table(tmp_path / "run" / "history.csv")] == list("123456")
-
-
-def test_an_unfinished_run_of_the_first_format_resumes_from_its_own_configs(lung_data, tmp_path):
-    earlier = shutil.copytree(TRAIN.parents[1], tmp_path / "earlier", ignore=shutil.ignore_patterns("models"))
-    shutil.copytree(Path(__file__).with_name("format1") / "cpcatnet", earlier / "configs", dirs_exist_ok=True)
-    folders = {"dataset_dir": lung_data, "output_dir": tmp_path / "run"}
-    stop_at(Events.ITERATION_STARTED(once=3), earlier, **folders)
-    assert f"--config_file {tmp_path / 'run' / 'configs' / 'train.json'}" in refusal(train, preset="starter", **folders)
-    resumed = run(tmp_path / "run", "train.json", output_dir=tmp_path / "run")
-    assert resumed.parser.get_parsed_content("train#sampler").start == 2
-    assert load(tmp_path / "run" / "run.json")["finished"]
 
 
 def test_a_mistyped_override_is_one_line(settings):

@@ -1,8 +1,10 @@
 import functools
 import http.server
 import os
+import re
 import shutil
 import sys
+import sysconfig
 import threading
 import zipfile
 from pathlib import Path
@@ -19,6 +21,9 @@ from lesionseg.bundles import find_bundle, workflow
 from lesionseg.packing import pack
 from monai_ext.files import checksum, write_json
 from monai_ext.io.images import write_image
+from monai_ext.io.label_images import read_mask
+from monai_ext.io.label_volumes import read_label
+from monai_ext.io.volumes import write_volume
 from tests.support import TINY_POLYP, bundle_command, load, refusal, shell
 
 ROOT = Path(__file__).parents[2]
@@ -105,11 +110,12 @@ def test_a_run_travels_over_http_without_its_patients_or_paths(polyp_run, polyp_
     write_image(run / "predictions" / "phantom_00.png", colon_phantom(0)[0])
     config = load(run / "configs" / "train.json")
     config["train"]["dataset"]["data"] = [{"image": "phantom_00.png"}]
+    config["datalist"] = config["my_list"] = ["phantom_00.png"]
     write_json(run / "configs" / "train.json", config)
     pack(run, tmp_path / "mine.zip")
     with zipfile.ZipFile(tmp_path / "mine.zip") as archive:
         everything = b"".join(name.encode() + archive.read(name) for name in archive.namelist())
-    assert b"phantom" not in everything and str(polyp_data.parent).encode() not in everything
+    assert b"phantom_00" not in everything and str(polyp_data.parent).encode() not in everything
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as web:
         threading.Thread(target=web.serve_forever, daemon=True).start()
@@ -120,6 +126,27 @@ def test_a_run_travels_over_http_without_its_patients_or_paths(polyp_run, polyp_
     assert checksum(tmp_path / "a" / "phantom_00" / "mask.png") == checksum(tmp_path / "b" / "phantom_00" / "mask.png")
     write_json(run / "configs" / "train.json", config | {"cache_dir": "/scratch/cache"})
     assert "names /scratch/cache on this machine" in refusal(pack, run, tmp_path / "mine.zip")
+
+
+@pytest.mark.parametrize("name", ["cpcatnet", "polyp_run"])
+def test_a_pack_runs_from_its_folder_where_lesionseg_is_not_installed(request, chest, tmp_path, monkeypatch, name):
+    pack(name if name == "cpcatnet" else request.getfixturevalue(name), tmp_path / "mine.zip")
+    shutil.unpack_archive(tmp_path / "mine.zip", tmp_path)
+    if name == "cpcatnet":
+        write_volume(image := tmp_path / "in" / "case.nii.gz", chest[0])
+    else:
+        write_image(image := tmp_path / "in" / "case.png", colon_phantom(0)[0])
+    # Without `site`, the editable install is not found, and the libraries are reached through the path alone.
+    monkeypatch.setenv("PYTHONPATH", sysconfig.get_path("purelib"))
+    assert "No module named 'lesionseg'" in shell([sys.executable, "-S", "-c", "import lesionseg"], tmp_path).stderr
+    card = (tmp_path / "mine" / "docs" / "README.md").read_text()
+    command = re.search(r"python (-m monai.bundle run --config_file configs/inference.json .*)", card)[1]
+    done = shell([sys.executable, "-S", *command.replace("INPUTS", "../in").split()], tmp_path / "mine")
+    assert done.returncode == 0, done.stderr
+    (mask,) = (tmp_path / "mine" / "RESULTS" / "case").glob("mask.*")
+    written = read_label(mask).voxels if name == "cpcatnet" else read_mask(mask)
+    assert written.any() and np.array_equal(written, lesionseg.load(tmp_path / "mine.zip")(image).mask)
+    assert "lesionseg" not in load(tmp_path / "mine" / "configs" / "metadata.json")["required_packages_version"]
 
 
 def test_installed_from_a_git_url_or_a_wheel_it_works_from_any_folder(polyp_data, tmp_path, monkeypatch):

@@ -7,13 +7,15 @@ from monai.metrics import compute_hausdorff_distance, compute_surface_dice
 from PIL import Image
 from scipy import ndimage
 
-from monai_ext.evaluation.lesions import measure_polyps, measure_tumours
+from monai_ext.case import Prediction
 from monai_ext.evaluation.metrics import overlap_scores, pranet_scores, surface_scores, volume_scores
 from monai_ext.evaluation.previews import PANEL, TUMOUR
 from monai_ext.evaluation.score_files import score_files
 from monai_ext.io.images import write_image
 from monai_ext.io.volumes import SWAP_LPS_RAS, Volume, write_volume
 from monai_ext.lung.previews import scan_preview
+from monai_ext.lung.task import ScanTask
+from monai_ext.polyp.task import FrameTask
 from tests.support import refusal
 
 LABEL = np.zeros((10, 10), bool)
@@ -59,7 +61,7 @@ def test_a_ball_on_the_patients_left_measures_true_and_shows_on_the_right(axes):
     ball = np.linalg.norm(np.indices((80, 60, 30)).T * (1, 1, 2) - (62, 20, 40), axis=-1).T < 10
     ball[3, 3, 3] = True
     mask = Volume(ball, affine).oriented(axes)
-    large, speck = measure_tumours(mask, mask.voxels * 0.75)
+    large, speck = Prediction(mask.voxels, mask.voxels * 0.75, mask, ScanTask("tumour")).lesions
     expected = {"volume_ml": 4.19, "diameter_mm": 20, "x_mm": 62, "y_mm": 20, "z_mm": 40, "confidence": 0.75}
     assert large == pytest.approx(expected, rel=0.05)
     assert (speck["volume_ml"], speck["diameter_mm"]) == pytest.approx((0.002, 1))
@@ -69,7 +71,7 @@ def test_a_ball_on_the_patients_left_measures_true_and_shows_on_the_right(axes):
 
 
 def test_a_polyps_box():
-    assert measure_polyps(GUESS, GUESS * 0.5) == [
+    assert Prediction(GUESS, GUESS * 0.5, None, FrameTask("polyp")).lesions == [
         {"area_px": 50, "x": 0, "y": 1, "width": 10, "height": 5, "confidence": 0.5}
     ]
 

@@ -6,8 +6,8 @@ from nibabel.affines import apply_affine, from_matvec
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
+import lesionseg
 from data_prep.phantoms import chest_phantom
-from lesionseg.bundles import find_bundle, workflow
 from monai_ext.io.volumes import Volume
 from monai_ext.lung.ct import as_tensor
 from monai_ext.lung.tilt import Straighten
@@ -60,8 +60,8 @@ def test_the_shipped_weights_outline_a_tilted_scan_as_they_do_the_straight_one()
     def tilted(voxels):
         return ndimage.affine_transform(voxels.astype(np.float32), tilt, mode="nearest")
 
-    engine = workflow(find_bundle("cpcatnet"), "inference.json", cases=iter(()), device="cpu").evaluator
-    expected = tilted(engine.segment(scan)["probability"].numpy()[0]) > 0.5
-    found = engine.segment(Volume(tilted(scan.voxels), scan.affine @ tilt))["pred"]
-    assert np.allclose(found.affine, scan.affine @ tilt)
-    assert expected.sum() > 200 and dice(found.numpy()[0], expected) > 0.97
+    model = lesionseg.load("cpcatnet", device="cpu")
+    expected = tilted(model(scan).probability) > 0.5
+    found = model(tilted(scan.voxels), scan.affine @ tilt)
+    assert np.allclose(found.image.affine, scan.affine @ tilt)
+    assert expected.sum() > 200 and dice(found.mask, expected) > 0.97

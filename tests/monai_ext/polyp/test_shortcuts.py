@@ -93,7 +93,7 @@ def test_only_the_black_border_merges_and_not_dark_tissue(exposure):
     assert names.unique().numel() == 8 * 7 + 3
 
 
-def test_an_outline_is_firm_unless_a_small_error_could_change_much_of_it():
+def test_an_outline_is_stable_unless_a_small_error_could_change_much_of_it():
     logits = torch.full((4, 10, 10), -9.0)  # The first is surely empty.
     logits[1, :5], logits[1, 5, :4] = 9, 0  # Sure, but for some of its edge.
     logits[2, :5], logits[2, 0] = 1, 9  # Mostly faint.
@@ -108,7 +108,7 @@ def test_each_try_at_a_frame_in_doubt_is_nearer_and_the_last_is_exact(shipped, m
     for doubts in range(3):
         answers = iter([False] * doubts + [True])
         monkeypatch.setattr(shortcuts, "is_stable", lambda *_, answers=answers: next(answers))
-        errors.append(error(shortened(shipped)(image), shipped(image)))
+        errors.append(error(Shortened(shipped)(image), shipped(image)))
     assert errors[0] > errors[1] > errors[2] == 0
 
 
@@ -117,7 +117,7 @@ def test_each_try_at_a_frame_in_doubt_is_nearer_and_the_last_is_exact(shipped, m
 def test_a_frame_comes_out_the_same_in_a_batch_and_the_network_is_left_alone(shipped, shape):
     images = torch.stack([normalised(colon_phantom(seed, shape)[0]) for seed in (1, 2)])
     images[0, :, :40] = normalised(np.zeros((1, 1, 3), np.uint8))
-    exact, short = shipped(images), shortened(shipped)
+    exact, short = shipped(images), Shortened(shipped)
     assert error(together := short(images), exact) < 0.15
     assert torch.equal(torch.cat([short(image[None]) for image in images]), together)
     assert torch.equal(shipped(images), exact)
@@ -130,18 +130,21 @@ def test_a_frame_comes_out_the_same_in_a_batch_and_the_network_is_left_alone(shi
         ("inference.json", {"precision": "fp32"}, False),
         ("inference.json", {"shortcuts": "false"}, False),
         ("evaluate.json", {}, False),
-        ("evaluate.json", {"shortcuts": True}, True),
+        ("evaluate.json", {"shortcuts": True, "precision": "auto"}, True),
     ],
 )
 @needs_int8
 def test_inference_takes_the_shortcuts_and_evaluation_does_not(monkeypatch, config, settings, taken):
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
-    made = workflow(find_bundle("sdaformer"), config, device="cpu", cases=iter(()), **settings)
-    assert isinstance(made.evaluator.network, Shortened) == taken
+    made = workflow(find_bundle("sdaformer"), config, device="cpu", **settings)
+    assert isinstance(made.parser.get_parsed_content("model").network, Shortened) == taken
 
 
 def test_other_encoders_and_a_cpu_with_bf16_take_none(monkeypatch, shipped):
     assert shortcuts.ENCODER in shipped.encoder.name
-    assert all(shortened(network) is network for network in (SDAFormer("test_vit"), SDAFormer("test_resnet")))
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+    assert all(
+        shortened(network, Hardware("cpu")) is network for network in (SDAFormer("test_vit"), SDAFormer("test_resnet"))
+    )
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
-    assert Hardware("cpu").shorten(shipped) is shipped
+    assert shortened(shipped, Hardware("cpu")) is shipped
