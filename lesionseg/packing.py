@@ -20,9 +20,7 @@ _OPTIONAL = ("configs/multi_gpu_train.json", "curves.png", "history.csv")
 #: Entries that name files or cases on this machine; they go back to the shipped bundle's defaults.
 _LOCAL = ("dataset_dir", "datalist", "weights", "cases", "dataset#data", "train#dataset#data", "validate#dataset#data")
 #: An absolute path, or the name of an image.
-_FILE = re.compile(
-    r"""(?<=["'])(/|~[/\\]|[A-Za-z]:[/\\]|[^"']+\.(nii|nrrd|mh[ad]|dcm|png|jpe?g|tiff?|bmp)\b)[^"']*""", re.I
-)
+_FILE = re.compile(r"""(?<=["'])(/|~[/\\]|[a-z]:[/\\]|[^"']+\.(nii|nrrd|mh[ad]|dcm|png|jpe?g|tiff?)\b)[^"']*""", re.I)
 _IMPORTER = '''"""Run from this folder, `import monai_ext` finds this file, which hands over to the package in `scripts/`."""
 
 import importlib

@@ -68,14 +68,15 @@ def upgraded(config: dict[str, Any]) -> dict[str, Any]:
     if name == "train":
         _upgrade_training(config, today, scans)
     else:
+        for key, value in {"formats": "nifti", "protocol": "default", "shortcuts": False}.items():
+            if key in today:
+                config.setdefault(key, value)
         config["handlers"] = [handler for handler in config["handlers"] if handler != "@results"]
         for key in ("weights", "precision"):
             if config[key] in ("$os.path.join(@bundle_root, 'models', 'model.pt')", "auto"):
                 config[key] = today[key]
     if scans:
         _take_scaling_out_of_the_network(config, today)
-    elif name != "train":
-        config.setdefault("shortcuts", False)
     return config
 
 

@@ -12,7 +12,7 @@ from monai_ext.networks.layers import resize_like
 class PresenceHead(nn.Module):
     """Rates what the outline marks, from the encoder's features. `cap` gives the rating as a logit map.
 
-    Buffers, which `polyp.calibration` fits; as they start, they change nothing:
+    Buffers, which `lesionseg.remake.calibration` fits; as they start, they change nothing:
         calibration: the scale and shift that make a rating the log-odds of a real polyp.
         typical, whitening: the mean of endoscopy frames' pooled features, and a matrix that whitens them.
         furthest: the whitened distance past which a picture is not endoscopy.

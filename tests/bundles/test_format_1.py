@@ -1,4 +1,4 @@
-"""Runs and packs that release 0.3.0 writes. That release is taken from git's history and run in a process of its own."""
+"""Runs and packs that release 0.3.0 writes. It is taken from git's history and run in a process of its own."""
 
 import os
 import shutil
