@@ -19,8 +19,8 @@ _REQUIRED = ("configs/logging.conf", "configs/presets.json", "models/model.pt", 
 _OPTIONAL = ("configs/multi_gpu_train.json", "curves.png", "history.csv")
 #: Entries that name files or cases on this machine; they go back to the shipped bundle's defaults.
 _LOCAL = ("dataset_dir", "datalist", "weights", "cases", "dataset#data", "train#dataset#data", "validate#dataset#data")
-#: An absolute path, or the name of an image.
-_FILE = re.compile(r"""(?<=["'])(/|~[/\\]|[a-z]:[/\\]|[^"']+\.(nii|nrrd|mh[ad]|dcm|png|jpe?g|tiff?)\b)[^"']*""", re.I)
+_IMAGE_NAME = r"""[^"']+\.(nii|nrrd|mh[ad]|dcm|png|jpe?g|tiff?)\b"""
+_FILE = re.compile(rf"""(?<=["'])(/|~[/\\]|[a-z]:[/\\]|{_IMAGE_NAME})[^"']*""", re.IGNORECASE)
 _IMPORTER = '''"""Run from this folder, `import monai_ext` finds this file, which hands over to the package in `scripts/`."""
 
 import importlib

@@ -41,4 +41,3 @@ def test_it_is_prepared_trained_segmented_and_served(tmp_path, monkeypatch):
     (row,) = lesionseg.segment("studies", "out", "run")
     mask = read_volume(tmp_path / "out" / row["case"] / "mask.nii.gz").voxels
     assert dice(mask, cyst.voxels) > 0.7
-    SERVE
