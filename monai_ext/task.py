@@ -74,6 +74,6 @@ class Task(ABC):
     def write(self, folder: Path, case: Case, found: Prediction, formats: Collection[str]) -> list[str]:
         """Write the mask and the other `formats` into `folder`. Returns notes for the tables."""
 
-    def write_video(self, folder: Path, frames: Iterable[tuple[float, Prediction]]) -> dict[str, Any]:
+    def write_video(self, folder: Path, case: Case, frames: Iterable[tuple[float, Prediction]]) -> dict[str, Any]:
         """Write a video's results from each frame's time in seconds and its prediction. Returns its table row."""
         raise InputError(f"a model of {self.kind}s cannot outline a video")

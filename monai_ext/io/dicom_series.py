@@ -9,10 +9,14 @@ from pathlib import Path
 import numpy as np
 
 from monai_ext.errors import InputError, reading
-from monai_ext.io.dicom_index import Frame, Series
-from monai_ext.io.volumes import AIR_HU, SWAP_LPS_RAS, Volume, check_grid
+from monai_ext.io.dicom_pixels import hounsfield_frames
+from monai_ext.io.dicom_records import SAME_PLACE_MM, Frame, Series
+from monai_ext.io.volumes import SWAP_LPS_RAS, Volume, check_grid
 
-_SAME_PLACE_MM = 0.02
+#: The longest stretch without slices that is interpolated, unless it is no more than two slices.
+MAX_MISSING_MM = 10
+#: The longest stretch in which each position may have several images, as where two steps of the table overlap.
+_MAX_DOUBLED_MM = 10
 _MODALITY_NAMES = {"PT": "PET"}
 
 
@@ -42,18 +46,19 @@ class Stack:
 
 
 def stack_series(series: Series) -> Stack:
-    normal = np.cross(*series.steps_lps_mm.T)
-    if not np.linalg.norm(normal) > 0:
+    """Lay out the slices from their headers alone. Refuses a series that has a long gap or no common grid."""
+    normal = series.normal
+    if not normal.any():
         raise InputError(f"{series}: its header gives no usable pixel size or orientation; export it again")
-    normal /= np.linalg.norm(normal)
     slices: list[list[Frame]] = []
     for frame in sorted(series.frames, key=lambda frame: normal @ frame.position_lps_mm):
-        if not slices or normal @ np.subtract(frame.position_lps_mm, slices[-1][0].position_lps_mm) > _SAME_PLACE_MM:
+        if not slices or normal @ np.subtract(frame.position_lps_mm, slices[-1][0].position_lps_mm) > SAME_PLACE_MM:
             slices.append([])
         slices[-1].append(frame)
     slices = [sorted(frames, key=lambda frame: (frame.number, frame.uid, frame.index)) for frames in slices]
     positions = np.array([frames[0].position_lps_mm for frames in slices])
     offsets = positions - positions[0]
+    _check_gaps(series, np.diff(offsets @ normal))
     levels = _levels(offsets @ normal)
     step = offsets[-1] / levels[-1] if len(slices) > 1 else normal * series.thickness_mm
     if np.linalg.norm(np.cross(offsets - np.outer(levels, step), normal), axis=1).max() > 1:
@@ -66,7 +71,7 @@ def stack_series(series: Series) -> Stack:
 
 
 def read_series(series: Series) -> Volume:
-    """Grid slices that no file fills are interpolated from their neighbours."""
+    """The series in HU. Grid slices that no file fills are interpolated from their neighbours."""
     if series.modality != "CT":
         raise InputError(
             f"{series}: is {_MODALITY_NAMES.get(series.modality, series.modality)}, not CT; give a chest CT"
@@ -83,15 +88,37 @@ def read_series(series: Series) -> Volume:
     differing = sum(
         any(not np.array_equal(pixels(frames[0]), pixels(other)) for other in frames[1:]) for frames in repeated
     )
-    if differing > len(stack.slices) / 4:
-        raise InputError(f"{series}: is 4D, with several images at each position; export one phase")
+    doubled_mm = (differing - 1) * stack.gap * np.linalg.norm(stack.affine_lps[:3, 2])
+    if differing > len(stack.slices) / 4 or doubled_mm > _MAX_DOUBLED_MM:
+        raise InputError(f"{series}: is 4D, with several images at {differing} of its positions; export one phase")
     voxels = np.empty(stack.shape[::-1], np.int16)
     for index, level in enumerate(np.interp(range(stack.shape[2]), stack.levels, range(len(stack.levels)))):
         below, share = int(level + 1e-6), level % 1
         voxels[index] = pixels(stack.slices[below][0])
         if 1e-6 < share < 1 - 1e-6:
             voxels[index] = np.rint(voxels[index] * (1 - share) + pixels(stack.slices[below + 1][0]) * share)
+    if _alternates(voxels[np.rint(stack.levels).astype(int), ::8, ::8]):
+        raise InputError(f"{series}: its slices alternate between two passes; export one acquisition at a time")
     return Volume(voxels.T, SWAP_LPS_RAS @ stack.affine_lps)
+
+
+def _check_gaps(series: Series, gaps_mm: np.ndarray) -> None:
+    if not gaps_mm.size:
+        return
+    # Where the spacing changes along the scan, a gap is long only if it also is beside the next widest but one.
+    usual = max(_usual(gaps_mm), min(float(np.sort(gaps_mm)[-3:][0]), MAX_MISSING_MM))
+    if (missing := gaps_mm.max() - usual) > max(MAX_MISSING_MM, 2 * usual) + 0.1:
+        raise InputError(f"{series}: {missing:.0f} mm of its slices are missing in one place; export the whole series")
+
+
+def _alternates(slices: np.ndarray) -> bool:
+    """Whether, for a dozen slices on end, each is much more like the next but one than like the next."""
+    if len(slices) < 14:
+        return False
+    values = slices.astype(np.float32)
+    near, far = (np.abs(values[apart:] - values[:-apart]).mean(axis=(1, 2)) for apart in (1, 2))
+    odd = far < 0.9 * np.minimum(near[:-1], near[1:])
+    return bool(np.convolve(odd, np.ones(12), "valid").max() >= 11)
 
 
 def _usual(gaps: np.ndarray) -> float:
@@ -113,12 +140,6 @@ def _levels(distances: np.ndarray) -> np.ndarray:
     return distances / distances[-1] * np.ceil(distances[-1] / max(gaps.min(), usual / 2))
 
 
-def _decode(path: Path) -> np.ndarray:
-    """(frames, rows, columns) int16, rescaled, with padding set to air."""
-    import SimpleITK as sitk
-
-    sitk.ProcessObject.SetGlobalWarningDisplay(False)
+def _decode(path: Path) -> list[np.ndarray]:
     with reading(path, "a DICOM image"):
-        pixels = sitk.GetArrayFromImage(sitk.ReadImage(str(path), imageIO="GDCMImageIO"))
-    pixels = np.rint(pixels) if pixels.dtype.kind == "f" else pixels
-    return pixels.clip(AIR_HU, 32767).astype(np.int16, copy=False)
+        return hounsfield_frames(path)

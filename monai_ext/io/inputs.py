@@ -151,7 +151,7 @@ def identify(case: Case) -> Case:
 
 def _part(series: Series) -> str:
     """What tells it from the other series in its folder."""
-    return digest(series.uid, series.origin.patient, series.shape_xy, series.steps_lps_mm.round(2).tolist())
+    return series.key
 
 
 def _dicom_cases(index: DicomIndex) -> Iterator[Case]:

@@ -58,5 +58,5 @@ class FrameTask(Task):
         write_frame(folder, found, formats)
         return []
 
-    def write_video(self, folder: Path, frames: Iterable[tuple[float, Prediction]]) -> dict[str, Any]:
-        return write_video(folder, frames)
+    def write_video(self, folder: Path, case: Case, frames: Iterable[tuple[float, Prediction]]) -> dict[str, Any]:
+        return write_video(folder, case, frames)

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from monai_ext.case import Prediction
+from monai_ext.case import Case, Prediction
 from monai_ext.evaluation.previews import outlined
 from monai_ext.io.images import write_image
-from monai_ext.io.video import VideoWriter
+from monai_ext.io.video import VideoWriter, pixel_aspect
 from monai_ext.polyp.previews import POLYP, frame_preview
 
 
@@ -23,11 +23,12 @@ def write_frame(folder: Path, found: Prediction, formats: Collection[str]) -> No
         write_image(folder / "probability.png", np.rint(found.probability * 255).astype(np.uint8))
 
 
-def write_video(folder: Path, frames: Iterable[tuple[float, Prediction]]) -> dict[str, Any]:
+def write_video(folder: Path, case: Case, frames: Iterable[tuple[float, Prediction]]) -> dict[str, Any]:
     """`frames.csv` has a row a frame, which describes its largest polyp. The surest frame is the preview."""
     row: dict[str, Any] = {"frames": 0, "frames_with_polyp": 0}
     surest = -1.0
-    with VideoWriter(folder / "overlay.mp4") as overlay, (folder / "frames.csv").open("w", newline="") as file:
+    aspect = pixel_aspect(Path(str(case.image)))
+    with VideoWriter(folder / "overlay.mp4", aspect) as overlay, (folder / "frames.csv").open("w", newline="") as file:
         table = csv.DictWriter(
             file, ["frame", "seconds", "polyps", "area_px", "x", "y", "width", "height", "confidence"]
         )

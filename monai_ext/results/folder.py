@@ -88,7 +88,7 @@ class Results(Recorder):
 
     def record_video(self, case: Case, frames: Iterable[tuple[float, Prediction]]) -> Row:
         with staged(self.folder / case.name) as staging:
-            row = self._keep(staging, case, self.model.task.write_video(staging, frames))
+            row = self._keep(staging, case, self.model.task.write_video(staging, case, frames))
         log.info("%s: a polyp on %d of %d frames", case.name, row["frames_with_polyp"], row["frames"])
         return row
 

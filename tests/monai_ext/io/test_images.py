@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import tifffile
+from imagecodecs import png_encode
 from PIL import Image, ImageOps
 
 from data_prep.phantoms import colon_phantom
@@ -61,6 +62,8 @@ IMAGES = {
     "twelve.tif": lambda path: tifffile.imwrite(
         path, (PIXELS / 255 * 4095).round().astype(np.uint16), photometric="rgb"
     ),
+    "ten.png": lambda path: path.write_bytes(png_encode((PIXELS / 255 * 1023).round().astype(np.uint16))),
+    "deep.png": lambda path: path.write_bytes(png_encode(PIXELS.astype(np.uint16) * 257)),
     "planar.tif": lambda path: tifffile.imwrite(path, PIXELS.transpose(2, 0, 1), photometric="rgb", planarconfig=2),
     "grey_tag.tif": lambda path: tifffile.imwrite(path, PIXELS, photometric="minisblack", planarconfig="contig"),
     "cmyk.tif": lambda path: Image.fromarray(PIXELS).convert("CMYK").save(path),
