@@ -28,15 +28,27 @@ class Origin:
     Attributes:
         patient: the patient ID as it is stored. It may hold a name, so only `alias` is shown.
         study_date: as DICOM writes it, YYYYMMDD; empty if unknown.
-        alias: the patient ID if it gives away neither name nor birth date; else a code.
+        names: every name that the header gives the patient.
     """
 
     patient: str = field(repr=False)
     study: str
     study_date: str
     frame_of_reference: str
-    alias: str
+    names: str = field(repr=False)
+    birth_date: str = field(repr=False)
     private: tuple[str, ...] = field(repr=False)
+
+    @property
+    def alias(self) -> str:
+        """The patient ID if it gives away neither name nor birth date; else a code."""
+        if self.patient and not self.is_given_away_by(self.patient):
+            return safe_name(self.patient)
+        return f"patient-{digest(self.patient or self.study)[:8]}"
+
+    def is_given_away_by(self, text: str) -> bool:
+        """Whether `text` holds a part of the patient's name in any spelling, or the birth date in any form."""
+        return _gives_away(text, self.names, self.birth_date)
 
 
 def read_origin(header: Dataset) -> Origin:
@@ -47,19 +59,16 @@ def read_origin(header: Dataset) -> Origin:
         str(header.get(key) or "").strip() for key in ("PatientID", "StudyInstanceUID", "StudyDate", "PatientBirthDate")
     )
     names = " ".join(str(header.get(key) or "") for key in _NAME_FIELDS)
-    coded = not patient or gives_away(patient, names, born)
-    alias = f"patient-{digest(patient or study)[:8]}" if coded else safe_name(patient)
     private = [part for part in _name_parts(names) if len(part) > 1]
     if day := re.fullmatch(r"(\d\d)(\d\d)(\d\d)(\d\d)", born):
         private += [
             day.expand(form) for form in (r"\1\2\3\4", r"\1\2-\3-\4", r"\4\3\1\2", r"\4.\3.\1\2", r"\2\3\4", r"\4\3\2")
         ]
-    return Origin(patient, study, date, str(next(filter(None, spaces), "")), alias, tuple(private))
+    return Origin(patient, study, date, str(next(filter(None, spaces), "")), names, born, tuple(private))
 
 
-@lru_cache(maxsize=64)
-def gives_away(text: str, names: str, born: str) -> bool:
-    """Whether `text` holds any of the `names` in any spelling, or the birth date `born` (YYYYMMDD) in any form."""
+@lru_cache(maxsize=4096)
+def _gives_away(text: str, names: str, born: str) -> bool:
     plain, sound = anyascii(text).lower(), _sound(text)
     for part in _name_parts(names):
         if len(spelt := anyascii(part).lower()) > 1 and spelt in plain:
