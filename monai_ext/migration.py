@@ -91,7 +91,7 @@ def resumed_config(config: dict[str, Any], declared: dict[str, Any], output_dir:
     if "upgraded_from" not in stored:
         return None
     wiring = {key for key, value in declared.items() if isinstance(value, (dict, list)) and "@" in json.dumps(value)}
-    given = {key: value for key, value in config.items() if key not in wiring and value != declared.get(key)}
+    given = {key: value for key, value in config.items() if key not in (*wiring, "run") and value != declared.get(key)}
     of_the_command = ("preset", "dataset_dir", "output_dir", "trained_network", "initialize", "finalize")
     return stored | given | {key: config[key] for key in of_the_command}
 

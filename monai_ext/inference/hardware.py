@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary
 
 import torch
 
+from monai_ext.cores import usable_cores
 from monai_ext.errors import InputError, whole_number
 from monai_ext.inference.graphs import Graphs, Network
 
@@ -57,8 +58,7 @@ class Hardware:
         #: Whether the user left the arithmetic open, on a CPU that has nothing faster than fp32.
         self.wants_shortcuts = left_open and precision == "fp32" and self.device.type == "cpu"
         if workers == "auto":
-            cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-            cores //= int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+            cores = usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
             workers = min(8, max(cores - 1, 0)) if cuda else min(2, cores // 8)
         self.workers = whole_number("workers", workers, least=0)
         #: Whether the trainer must scale the loss.

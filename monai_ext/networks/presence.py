@@ -1,7 +1,5 @@
 """SDAFormer's second question: not where a polyp would be, but whether there is one."""
 
-from __future__ import annotations
-
 import torch
 from torch import nn
 from torch.nn import functional as F

@@ -44,10 +44,8 @@ class Steps:
     def attach(self, engine: Any) -> None:
         engine.state.loss_sum = 0.0
         engine.add_event_handler(Events.ITERATION_STARTED, self._before)
-        for layer in engine.network.modules() if self.fine_tuning else ():
-            if isinstance(layer, torch.nn.modules.batchnorm._BatchNorm):
-                # The trainer puts the whole network back into training mode before every step.
-                layer.register_forward_pre_hook(_use_stored_statistics)
+        if self.fine_tuning:
+            engine.add_event_handler(Events.STARTED, _keep_statistics)
         if self.clip:
             engine.add_event_handler(IterationEvents.BACKWARD_COMPLETED, self._clip)
         engine.add_event_handler(Events.ITERATION_COMPLETED, self._after)
@@ -80,8 +78,11 @@ class Steps:
         self.run.history.append({"epoch": engine.state.epoch, "loss": loss, "learning_rate": rate})
 
 
-def _use_stored_statistics(layer: torch.nn.Module, inputs: object) -> None:
-    layer.training = False
+def _keep_statistics(engine: Any) -> None:
+    """By a hook on each batch norm, since the trainer puts the whole network into training mode before every step."""
+    for layer in engine.network.modules():
+        if isinstance(layer, torch.nn.modules.batchnorm._BatchNorm):
+            layer.register_forward_pre_hook(lambda layer, _: setattr(layer, "training", False))
 
 
 class Validation:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import shutil
 from collections.abc import Sequence
@@ -127,7 +128,7 @@ class Run:
             )
         changes = [f"different {key}" for key in ("data", "processes") if earlier[key] != self._identity()[key]]
         for key in sorted((before.keys() | config.keys()) - set(PATH_SETTINGS)):
-            if before.get(key) != config.get(key):
+            if _normalised(before.get(key)) != _normalised(config.get(key)):
                 changes.append(f"--{key} {before.get(key)}" if key in self.resolved.settings else f"a different {key}")
         if changes:
             change = next((change for change in changes if "--preset" in change), changes[0])
@@ -141,3 +142,8 @@ def cache_folder(dataset_dir: str | Path, run_folder: Path) -> Path:
     """Cached slices are patient data, so they stay with the data set; if that is read-only, until the run ends."""
     beside = Path(str(dataset_dir)).expanduser()
     return (beside if os.access(beside, os.W_OK) else run_folder / "resume") / "cache"
+
+
+def _normalised(entry: object) -> str:
+    """MONAI rewrites `#` as `::` in the references of a config that it has read."""
+    return json.dumps(entry, sort_keys=True).replace("#", "::")
