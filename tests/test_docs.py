@@ -1,5 +1,6 @@
 """Each page's commands, run as written and in order, on phantoms and with the presets and studies made tiny."""
 
+import itertools
 import os
 import re
 import shutil
@@ -9,10 +10,13 @@ from pathlib import Path
 
 import pytest
 
-from data_prep.phantoms import colon_phantom
+from data_prep.phantoms import colon_phantom, write_colon_phantoms
+from lesionseg.remake.polyp import HEALTHY
+from monai_ext.bundle_folder import read_preset
 from monai_ext.files import write_json
 from monai_ext.io.images import write_image
 from monai_ext.io.video import VideoWriter
+from monai_ext.io.volumes import write_volume
 from tests.support import TINY_LUNG, TINY_POLYP, load, write_series
 
 ROOT = Path(__file__).parents[1]
@@ -51,18 +55,37 @@ def name(page):
 
 def shrink(bundle, tiny):
     """The shipped weights' presets keep their networks."""
-    presets, train = load(bundle / "configs" / "presets.json"), load(bundle / "configs" / "train.json")
-    shipped = presets[load(bundle / "configs" / "inference.json")["preset"]].copy()
+    presets = {name: read_preset(bundle, name) for name in load(bundle / "configs" / "presets.json")}
+    train, shipped = (
+        load(bundle / "configs" / "train.json"),
+        presets[load(bundle / "configs/inference.json")["preset"]].copy(),
+    )
     short = {"epochs": 1, "epoch_size": 4, "image_size": 64}
     for preset in presets.values():
         fits = all(preset.get(key) == shipped.get(key) for key in ("encoder", "width"))
         changes = short if fits else presets["lite"] | tiny | short
-        preset |= {key: value for key, value in changes.items() if key in preset}
+        preset |= {key: value for key, value in changes.items() if "@recipe" in str(train.get(key)) and key != "preset"}
     write_json(bundle / "configs" / "presets.json", presets)
     write_json(bundle / "configs" / "train.json", train | {"pretrained": False})
     for path in bundle.glob("studies/*.json"):
         study = load(path)
         write_json(path, study | {"variants": {study["reference"]: study["variants"][study["reference"]]}})
+
+
+def lay_out_the_collections(root, lung_data):
+    """Phantoms, where the recipes of the shipped weights look for the real data."""
+    scans = sorted(path.name for path in lung_data.glob("images/*"))
+    shares = {"lung/lung1": scans[:1], "lung/crops": scans[1:2], "more/lung/slabs": scans[2:3]}
+    for folder, names in (shares | {"more/lung/whole": scans[3:6]}).items():
+        for part, name in itertools.product(("images", "labels"), names):
+            (root / folder / f"{part}Tr").mkdir(parents=True, exist_ok=True)
+            shutil.copy(lung_data / part / name, root / folder / f"{part}Tr")
+    (root / "more/lung/unlabelled").mkdir()
+    shutil.copy(lung_data / "images" / scans[6], root / "more/lung/unlabelled")
+    write_colon_phantoms(root / "polyp", 6)
+    write_colon_phantoms(root / "more/polyp/other_hospital", 2)
+    for number in itertools.chain(*HEALTHY.values()):
+        write_image(root / f"more/polyp/polyp_free/seq{number}/a.png", colon_phantom(int(number), (72, 88), False)[0])
 
 
 @pytest.fixture
@@ -80,6 +103,7 @@ def home(tmp_path, lung_data, polyp_data, chest):
     for folder in ("scans", "export"):
         write_series(tmp_path / folder, chest[0].voxels, (4, 4, 9), PatientID=folder)
     shutil.make_archive(tmp_path / "export", "zip", tmp_path / "export")
+    write_volume(tmp_path / "ct.nii.gz", chest[0])
     write_image(tmp_path / "frames" / "a.png", colon_phantom(0)[0])
     with VideoWriter(tmp_path / "clip.mp4") as video:
         video.write(0, colon_phantom(0)[0])
@@ -101,10 +125,8 @@ def test_a_pages_commands_run(page, home, lung_data, polyp_data, lung_run):
     for target, source in given.items():
         if made.get(target, "\0") not in script:
             shutil.copytree(source, home / target)
-    if "data/crops" in script:
-        shutil.copytree(lung_data, home / "data" / "crops")
-        datalist = load(lung_data / "datalist.json")
-        write_json(home / "data" / "lung" / "datalist.json", {"training": datalist["training"][:1]})
+    if "lesionseg.remake" in script:
+        lay_out_the_collections(home / "DATA", lung_data)
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     environment = os.environ | {"PATH": path, "PYTHONPATH": str(home), "ROOT": str(ROOT)}
     done = subprocess.run(["bash", "-xc", script], cwd=home, env=environment, capture_output=True, text=True)
