@@ -21,7 +21,7 @@ _OPTIONAL = ("configs/multi_gpu_train.json", "curves.png", "history.csv")
 _LOCAL = ("dataset_dir", "datalist", "weights", "cases", "dataset#data", "train#dataset#data", "validate#dataset#data")
 _IMAGE_NAME = r"""[^"']+\.(nii|nrrd|mh[ad]|dcm|png|jpe?g|tiff?)\b"""
 _FILE = re.compile(rf"""(?<=["'])(/|~[/\\]|[a-z]:[/\\]|{_IMAGE_NAME})[^"']*""", re.IGNORECASE)
-_IMPORTER = '''"""Run from this folder, `import monai_ext` finds this file, which hands over to the package in `scripts/`."""
+_IMPORTER = '''"""In this folder, `import monai_ext` finds this file, which hands over to `scripts/monai_ext`."""
 
 import importlib
 import sys
