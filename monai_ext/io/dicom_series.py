@@ -99,7 +99,7 @@ def read_series(series: Series) -> Volume:
             voxels[index] = np.rint(voxels[index] * (1 - share) + pixels(stack.slices[below + 1][0]) * share)
     if _alternates(voxels[np.rint(stack.levels).astype(int), ::8, ::8]):
         raise InputError(f"{series}: its slices alternate between two passes; export one acquisition at a time")
-    return Volume(voxels.T, SWAP_LPS_RAS @ stack.affine_lps)
+    return Volume(voxels.T, SWAP_LPS_RAS @ stack.affine_lps, from_scanner=True)
 
 
 def _check_gaps(series: Series, gaps_mm: np.ndarray) -> None:

@@ -17,6 +17,7 @@ from monai_ext.io.dicom_index import Series
 from monai_ext.io.dicom_series import read_series
 from monai_ext.io.images import check_size, read_image
 from monai_ext.io.inputs import Inputs
+from monai_ext.io.nifti import placement_of
 from monai_ext.io.volumes import SWAP_LPS_RAS, Volume, as_hounsfield, check_grid, is_volume, read_volume
 
 
@@ -57,13 +58,15 @@ def read_frame(image: Any) -> np.ndarray:
 
 def _volume(image: Any, affine: Any) -> Volume:
     sitk = sys.modules.get("SimpleITK")  # Whoever holds one of its images has imported it.
-    own = getattr(image, "affine", None)
+    own, placement = getattr(image, "affine", None), None
     if sitk is not None and isinstance(image, sitk.Image):
         if image.GetDimension() == 3:
             axes = np.reshape(image.GetDirection(), (3, 3)) * image.GetSpacing()
             own = SWAP_LPS_RAS @ nib.affines.from_matvec(axes, image.GetOrigin())
         image = sitk.GetArrayFromImage(image).T
     elif isinstance(image, nib.spatialimages.SpatialImage):
+        if isinstance(image, nib.Nifti1Pair) and affine is None and own is not None:
+            own, placement = placement_of(image)
         image = image.dataobj
     voxels, affine = np.asarray(image), np.asarray(own if affine is None else affine)
     if affine.shape != (4, 4) or affine.dtype.kind not in "iuf":
@@ -71,4 +74,4 @@ def _volume(image: Any, affine: Any) -> Volume:
     if voxels.dtype.kind not in "iuf":
         raise InputError(f"the scan: holds {voxels.dtype} values; give Hounsfield units")
     check_grid("the scan", voxels.shape, affine)
-    return Volume(np.require(voxels.reshape(voxels.shape[:3]), requirements=["W"]), affine.astype(float))
+    return Volume(np.require(voxels.reshape(voxels.shape[:3]), requirements=["W"]), affine.astype(float), placement)

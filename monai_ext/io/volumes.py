@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import math
+import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import nibabel as nib
 import numpy as np
-from isal import igzip
 
 from monai_ext.errors import InputError, reading
 from monai_ext.files import atomic
+from monai_ext.io import anatomy, hounsfield, nifti
 
 VOLUME_SUFFIXES = (".nii", ".nii.gz", ".nrrd", ".nhdr", ".mha", ".mhd")
 MAX_VOXELS = 2**30
 MAX_EXTENT_MM = 3000
+MAX_SPACING_MM = 20
 AIR_HU = -1024
 #: Between DICOM's and ITK's patient frame (LPS) and NIfTI's and MONAI's (RAS), in either direction.
 SWAP_LPS_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
@@ -25,10 +28,17 @@ SWAP_LPS_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 
 @dataclass(frozen=True)
 class Volume:
-    """`voxels[i, j, k]` lies at `affine @ (i, j, k, 1)`, in RAS millimetres. A tilted gantry shears the affine."""
+    """`voxels[i, j, k]` lies at `affine @ (i, j, k, 1)`, in RAS millimetres. A tilted gantry shears the affine.
+
+    Attributes:
+        placement: if it was read from NIfTI, the fields of the header that place it, which `write_on_grid` repeats.
+        from_scanner: whether its voxel size is a scanner's own, and so is believed however small the patient.
+    """
 
     voxels: np.ndarray
     affine: np.ndarray
+    placement: dict[str, Any] | None = field(default=None, repr=False)
+    from_scanner: bool = False
 
     @property
     def spacing(self) -> np.ndarray:
@@ -62,27 +72,53 @@ def count_voxels(path: Path) -> int:
 
 
 def as_hounsfield(volume: Volume, source: object) -> Volume:
-    """int16 HU, with padding (below air, or not a number) set to air. Refuses values that cannot be a CT's."""
-    voxels = volume.voxels
+    """int16 HU, with padding (below air, or not a number) set to air.
+
+    Refuses values that cannot be a CT's, a scan with a part missing, and a header that the anatomy belies.
+    """
+
+    def refuse(cause: str | None) -> None:
+        if cause:
+            raise InputError(f"{source}: {cause}")
+
+    voxels, mend = volume.voxels, "convert it from DICOM again, or correct its header"
+    if min(voxels.shape) == 1:
+        refuse("is a single slice, which has no volume; give the whole series")
+    if volume.spacing.max() > MAX_SPACING_MM:
+        refuse(f"its slices lie {volume.spacing.max():.0f} mm apart, past the limit of {MAX_SPACING_MM}; {mend}")
     if voxels.dtype.kind == "f":
-        voxels = np.rint(np.nan_to_num(voxels, nan=AIR_HU))
-    sample = voxels[::3, ::3].ravel(order="K")
-    low, high = np.percentile(sample, [0.5, 99.5])
-    if not (low < -400 and high < 10_000):
-        raise InputError(
-            f"{source}: values from {sample.min():g} to {sample.max():g} are not the Hounsfield units of a chest "
-            "(air -1000, water 0); give the CT as the scanner saved it, without windowing or normalising"
-        )
+        voxels = np.rint(voxels)
+        if (missing := ~np.isfinite(voxels)).any():
+            refuse(hounsfield.missing_part(missing, volume.voxel_ml))
+            voxels[missing] = AIR_HU
+    refuse(hounsfield.wrong_values(voxels))
+    if nifti.is_unplaced(volume.placement):
+        refuse(f"its header gives no orientation (its qform and sform codes are 0); {mend}")
     if voxels.dtype != np.int16 or voxels.min() < AIR_HU:
         voxels = voxels.clip(AIR_HU, 32767).astype(np.int16, copy=False)
-    return Volume(voxels, volume.affine)
+    upright = Volume(voxels, volume.affine).oriented("LPS")
+    refuse(hounsfield.blank_slices(upright.voxels))
+    if cause := anatomy.contradiction(upright.voxels, upright.spacing, check_size=not volume.from_scanner):
+        refuse(f"its orientation or voxel size does not fit the anatomy: by its header, {cause}; {mend}")
+    return replace(volume, voxels=voxels)
 
 
 def write_volume(path: Path, volume: Volume) -> None:
-    """NIfTI or NRRD, with a new header, so that no text of the source's travels with it."""
-    voxels = volume.voxels.view(np.uint8) if volume.voxels.dtype == bool else volume.voxels
+    """NIfTI or NRRD, with a new header that is made from the affine alone."""
+    write_on_grid(path, volume.voxels, Volume(volume.voxels, volume.affine))
+
+
+def write_on_grid(path: Path, voxels: np.ndarray, scan: Volume) -> None:
+    """Write `voxels` as NIfTI or NRRD, so that they overlie the file that `scan` was read from in every program.
+
+    No text of that file's header travels with them.
+    """
+    voxels = voxels.view(np.uint8) if voxels.dtype == bool else voxels
     with atomic(path) as partial:
-        (_write_nrrd if path.suffix == ".nrrd" else _write_nifti)(partial, Volume(voxels, volume.affine))
+        if path.suffix == ".nrrd":
+            _write_nrrd(partial, replace(scan, voxels=voxels))
+        else:
+            nifti.write_nifti(partial, voxels, scan.affine, scan.placement)
 
 
 def check_grid(source: object, shape: Sequence[int], affine: np.ndarray) -> None:
@@ -104,16 +140,11 @@ def _is_nifti(path: Path) -> bool:
 
 def _read_nifti(path: Path) -> Volume:
     image = nib.load(path, mmap=False)
-    affine = image.affine.copy()
-    affine[:3] *= {"meter": 1000, "micron": 0.001}.get(image.header.get_xyzt_units()[0], 1)
+    affine, placement = nifti.placement_of(image)
     check_grid(path, image.shape, affine)
     if image.get_data_dtype().kind not in "iuf":
         raise InputError(f"{path}: holds colour or complex voxels; save one number a voxel")
-    stored = image.dataobj
-    with igzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:  # Twice as fast as zlib.
-        stored.file_like = file
-        voxels = np.asarray(stored, dtype=None if (stored.slope, stored.inter) == (1, 0) else np.float32)
-    return Volume(voxels.reshape(image.shape[:3], order="F"), affine)
+    return Volume(nifti.read_voxels(path, image), affine, placement)
 
 
 def _itk_header(path: Path) -> Any:
@@ -139,18 +170,6 @@ def _read_itk(path: Path) -> Volume:
     return Volume(sitk.GetArrayFromImage(reader.Execute()).T.reshape(shape[:3], order="F"), SWAP_LPS_RAS @ affine)
 
 
-def _write_nifti(path: Path, volume: Volume) -> None:
-    image = nib.Nifti1Image(volume.voxels, volume.affine)
-    image.set_sform(volume.affine, code="scanner")
-    image.set_qform(volume.affine, code="scanner")
-    image.header.set_xyzt_units("mm")
-    if path.suffix == ".gz":  # Several times as fast as nibabel's zlib, and as free of a name and a time.
-        with path.open("wb") as file, igzip.IGzipFile("", "wb", fileobj=file, mtime=0) as packed:
-            image.to_stream(packed)
-    else:
-        nib.save(image, path)
-
-
 def _write_nrrd(path: Path, volume: Volume) -> None:
     import SimpleITK as sitk
 
@@ -158,4 +177,13 @@ def _write_nrrd(path: Path, volume: Volume) -> None:
     image.SetSpacing(volume.spacing.tolist())
     image.SetDirection((affine_lps[:3, :3] / volume.spacing).ravel().tolist())
     image.SetOrigin(affine_lps[:3, 3].tolist())
+    if volume.placement is not None:
+        # NRRD is for programs built on ITK, so ask that where it would put the NIfTI scan.
+        with tempfile.TemporaryDirectory() as folder, suppress(RuntimeError):  # It refuses a sheared sform.
+            probe = Path(folder, "probe.nii")
+            nifti.write_nifti(probe, np.zeros((2, 2, 2), np.uint8), volume.affine, volume.placement)
+            seen = _itk_header(probe)
+            image.SetSpacing(seen.GetSpacing())
+            image.SetDirection(seen.GetDirection())
+            image.SetOrigin(seen.GetOrigin())
     sitk.WriteImage(image, str(path), useCompression=True, compressionLevel=1)
