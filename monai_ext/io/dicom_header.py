@@ -17,8 +17,8 @@ _SEQUENCE_END = b"\xfe\xff\xdd\xe0\x00\x00\x00\x00"
 #: Without a preamble, a file starts with one of these groups, in either byte order.
 _FIRST_GROUPS = (b"\x00\x00", b"\x02\x00", b"\x08\x00", b"\x00\x08")
 
-# Both libraries quote a value that breaks the standard when they warn of it, and it may be a patient's name.
-warnings.filterwarnings("ignore", module="pydicom|highdicom")
+# pydicom quotes a value that breaks the standard when it warns of it, and it may be a patient's name.
+warnings.filterwarnings("ignore", module="pydicom")
 logging.getLogger("pydicom").setLevel(logging.CRITICAL)
 
 

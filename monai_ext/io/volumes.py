@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
@@ -12,6 +13,7 @@ from typing import Any
 
 import nibabel as nib
 import numpy as np
+from isal import isal_zlib
 
 from monai_ext.errors import InputError, reading
 from monai_ext.files import atomic
@@ -167,7 +169,36 @@ def _read_itk(path: Path) -> Volume:
         affine[:3, 3] = reader.GetOrigin()[:3]
     components = reader.GetNumberOfComponents()
     check_grid(path, (*shape, components) if components > 1 else shape, affine)
-    return Volume(sitk.GetArrayFromImage(reader.Execute()).T.reshape(shape[:3], order="F"), SWAP_LPS_RAS @ affine)
+    voxels = None
+    if path.suffix.lower() in (".mha", ".mhd"):
+        sample = sitk.GetArrayFromImage(sitk.Image([1, 1], reader.GetPixelID()))
+        voxels = _inflate_metaimage(path, sample.dtype, math.prod(shape))
+    try:
+        voxels = sitk.GetArrayFromImage(reader.Execute()) if voxels is None else voxels
+    except RuntimeError as error:
+        if "encoding not available" in str(error):
+            raise InputError(f"{path}: its compression is not supported; save it with gzip or uncompressed") from None
+        raise
+    return Volume(voxels.reshape(shape[2::-1]).T, SWAP_LPS_RAS @ affine)
+
+
+def _inflate_metaimage(path: Path, dtype: np.dtype, count: int) -> np.ndarray | None:
+    """The voxels of a compressed MHA or MHD, whose checksum ITK would ignore. None for any other."""
+    with path.open("rb") as file:
+        header: dict[bytes, bytes] = {}
+        while b"ElementDataFile" not in header and (line := file.readline()):
+            key, _, value = line.partition(b"=")
+            header[key.strip()] = value.strip()
+        data_file, is_true = os.fsdecode(header[b"ElementDataFile"]), (b"True", b"true", b"1")
+        if header.get(b"CompressedData") not in is_true or data_file.startswith("LIST") or "%" in data_file:
+            return None
+        packed = file.read() if data_file.upper() == "LOCAL" else (path.parent / data_file).read_bytes()
+    stream = isal_zlib.decompressobj(isal_zlib.MAX_WBITS | (16 if packed.startswith(b"\x1f\x8b") else 0))
+    data = stream.decompress(packed, count * dtype.itemsize + 1)
+    if not stream.eof:
+        raise EOFError("the compressed data does not end where the header says")
+    big_endian = any(header.get(key) in is_true for key in (b"BinaryDataByteOrderMSB", b"ElementByteOrderMSB"))
+    return np.frombuffer(data, dtype.newbyteorder(">" if big_endian else "<"), count).astype(dtype)
 
 
 def _write_nrrd(path: Path, volume: Volume) -> None:

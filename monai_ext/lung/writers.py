@@ -6,13 +6,11 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
-
-from monai_ext.errors import InputError, first_line
+from monai_ext.errors import InputError
 from monai_ext.io.dicom_index import Series
 from monai_ext.io.dicom_out import write_rtstruct, write_seg
 from monai_ext.io.dicom_series import stack_series
-from monai_ext.io.volumes import Volume, write_volume
+from monai_ext.io.volumes import write_on_grid
 
 if TYPE_CHECKING:
     from monai_ext.case import Case, Prediction
@@ -21,22 +19,24 @@ DICOM_FORMATS = {"seg": write_seg, "rtstruct": write_rtstruct}
 
 
 def write_scan(folder: Path, case: Case, found: Prediction, formats: Collection[str]) -> list[str]:
-    """Write the mask, and whichever `formats` the input allows. Returns notes for the tables."""
-    write_volume(folder / "mask.nii.gz", Volume(found.mask, found.image.affine))
+    """Write the mask, and whichever `formats` the input allows. Returns notes for the tables, which name the others."""
+    write_on_grid(folder / "mask.nii.gz", found.mask, found.image)
     if "probability" in formats:
-        write_volume(folder / "probability.nii.gz", Volume(found.probability, found.image.affine))
+        write_on_grid(folder / "probability.nii.gz", found.probability, found.image)
     wanted = sorted(DICOM_FORMATS.keys() & formats)
-    if not isinstance(case.image, Series):
+    if not isinstance(series := case.image, Series):
         return [f"no {' or '.join(wanted)} was written: the input is not DICOM"] if wanted else []
+    notes = stack_series(series).notes()
     for name in wanted:
-        _write_dicom(folder, name, found.mask, case.image)
-    return stack_series(case.image).notes()
+        try:
+            DICOM_FORMATS[name](folder / f"{name}.dcm", found.mask, series, found.task.lesion, found.edited)
+        except Exception as error:  # Whatever is wrong with the source's headers, the mask must not be lost with it.
+            notes.append(f"no {name} was written: {_cause(error, series)}")
+    return notes
 
 
-def _write_dicom(folder: Path, name: str, mask: np.ndarray, series: Series) -> None:
-    try:
-        DICOM_FORMATS[name](folder / f"{name}.dcm", mask, series)
-    except (AttributeError, TypeError, ValueError) as error:  # highdicom's answers to a source that is not valid.
-        raise InputError(
-            f"{series}: its headers allow no valid {name} ({first_line(error)}); use --format nifti"
-        ) from error
+def _cause(error: Exception, series: Series) -> str:
+    """Without a path or a library's message, either of which may name the patient."""
+    if isinstance(error, InputError):
+        return str(error).replace(f"{series}:", "the series")
+    return getattr(error, "strerror", None) or f"the series' headers allow none ({type(error).__name__})"

@@ -13,6 +13,7 @@ from monai_ext.case import Case, Prediction
 from monai_ext.evaluation.previews import outlined
 from monai_ext.io.images import write_image
 from monai_ext.io.video import VideoWriter, pixel_aspect
+from monai_ext.polyp.field_of_view import find_field_of_view
 from monai_ext.polyp.previews import POLYP, frame_preview
 
 
@@ -34,13 +35,14 @@ def write_video(folder: Path, case: Case, frames: Iterable[tuple[float, Predicti
         )
         table.writeheader()
         for seconds, frame in frames:
-            pixels, prediction, polyps = frame.image, frame.mask, frame.lesions
+            polyps = frame.lesions
             largest = {key: round(value, 4) for key, value in polyps[0].items()} if polyps else {}
             table.writerow({"frame": row["frames"], "seconds": f"{seconds:.3f}", "polyps": len(polyps), **largest})
-            overlay.write(seconds, outlined(pixels, [(prediction, POLYP)]))
+            view = find_field_of_view(frame.image).without_margins(frame.image)  # The margins often name the patient.
+            overlay.write(seconds, outlined(view, [(frame.mask, POLYP)]))
             row["frames"] += 1
             row["frames_with_polyp"] += bool(polyps)
             if largest.get("confidence", 0) > surest:
-                surest, row["lesions"], shown = largest.get("confidence", 0), polyps, (pixels, prediction)
-    write_image(folder / "preview.png", frame_preview(*shown))
+                surest, row["lesions"], shown = largest.get("confidence", 0), polyps, frame
+    write_image(folder / "preview.png", frame_preview(shown.image, shown.mask, doubtful=shown.doubtful_mask))
     return row

@@ -6,6 +6,7 @@ import highdicom as hd
 import numpy as np
 import pydicom
 import pytest
+from nibabel.affines import apply_affine
 from skimage.draw import polygon2mask
 
 from monai_ext.io.dicom_out import ROI_NAME, write_rtstruct, write_seg
@@ -36,6 +37,23 @@ def source(request, tmp_path):
     return series, [pydicom.dcmread(frames[0].path) for frames in stack_series(series).slices]
 
 
+def places(mask, affine):
+    return in_order(apply_affine(affine, np.argwhere(mask)))
+
+
+def places_in(seg):
+    """Where each pixel of a SEG lies, by its frames' own positions."""
+    found = []
+    for number, pixels in enumerate(seg.pixel_array.reshape(-1, seg.Rows, seg.Columns), 1):
+        to_patient = hd.spatial.PixelToReferenceTransformer.for_image(seg, frame_number=number)
+        found.append(to_patient(np.argwhere(pixels.T)))
+    return in_order(np.concatenate(found))
+
+
+def in_order(points):
+    return points[np.lexsort(points.round(2).T)]
+
+
 def errors_in(path):
     report = shell([shutil.which("dciodvfy", path=Path(sys.executable).parent), path])
     return [line for line in report.stderr.splitlines() if line.startswith("Error")]
@@ -47,7 +65,10 @@ def test_seg_is_valid_and_equals_the_mask(tmp_path, source, mask):
     write_seg(tmp_path / "seg.dcm", mask, series)
     seg = hd.seg.segread(tmp_path / "seg.dcm")
     uids = [ct.SOPInstanceUID for ct in slices]
-    assert np.array_equal(seg.get_pixels_by_source_instance(uids, assert_missing_frames_are_empty=True)[..., 0].T, mask)
+    assert np.allclose(places_in(seg), places(mask, stack_series(series).affine_lps), atol=1e-3)
+    if (seg.Columns, seg.Rows) == mask.shape[:2]:
+        by_slice = seg.get_pixels_by_source_instance(uids, assert_missing_frames_are_empty=True)
+        assert np.array_equal(by_slice[..., 0].T, mask)
     assert (seg.StudyInstanceUID, seg.SegmentSequence[0].SegmentAlgorithmType) == (
         slices[0].StudyInstanceUID,
         "AUTOMATIC",
