@@ -1,73 +1,106 @@
-"""The app that MONAI Label loads, in the server and again in each training process."""
+"""The app that MONAI Label runs, in the server and again in each process that trains or outlines a batch."""
 
 from __future__ import annotations
 
 import logging
-import re
 from pathlib import Path
 from typing import Any
 
-from fastapi import HTTPException
-from monailabel.config import settings
-from monailabel.datastore.local import LocalDatastore
 from monailabel.interfaces.app import MONAILabelApp
-from monailabel.tasks.activelearning.random import Random
+from monailabel.interfaces.tasks.train import TrainTask
 
+from lesionseg.label.case_files import CaseFiles
+from lesionseg.label.frame_files import FrameFiles
+from lesionseg.label.presegment import Presegment, PresegmentAll
 from lesionseg.label.rounds import Rounds
-from lesionseg.label.tasks import FineTune, LeastCertain, Presegment
+from lesionseg.label.scan_files import ScanFiles
+from lesionseg.label.strategies import AtRandom, LeastCertain
+from lesionseg.label.studies import Studies
 from monai_ext import __version__
+from monai_ext.bundle_folder import read_metadata
 from monai_ext.errors import show_input_errors_plainly
-from monai_ext.files import read_json
-from monai_ext.io.images import IMAGE_SUFFIXES
 
-_SUFFIXES = {"scan": (".nii.gz", ".nii", ".nrrd", ".mha"), "frame": IMAGE_SUFFIXES}
+FILES: dict[str, CaseFiles] = {"scan": ScanFiles(), "frame": FrameFiles()}
+#: MONAI Label's processes look in `main.py` for a class that names its own among its bases.
+MAIN = '''"""Written by `lesionseg label` at each start."""
+
+import lesionseg.label.app
+from monailabel.interfaces.app import MONAILabelApp
+
+lesionseg.label.app.report_plainly()
+
+
+class App(lesionseg.label.app.LesionApp, MONAILabelApp):
+    pass
+'''
 
 
 class LesionApp(MONAILabelApp):
-    """One bundle, under its name in lower case. `conf` has its folder under `bundle`, and the `device`."""
+    """One bundle, under its name in lower case.
 
-    def __init__(self, app_dir: str, studies: str, conf: dict[str, str]) -> None:
-        self.rounds = Rounds(Path(studies), Path(conf["bundle"]), conf["device"])
-        metadata = read_json(self.rounds.base / "configs" / "metadata.json")
-        self.model, self.presegment = metadata["name"].lower(), Presegment(self.rounds)
-        # MONAI Label turns reloading off in the process that it starts for a training.
-        self.in_training = not settings.MONAI_LABEL_DATASTORE_AUTO_RELOAD
-        if self.in_training:
-            show_input_errors_plainly()
-            for name in ("ignite", "monai.transforms"):
-                logging.getLogger(name).setLevel(logging.CRITICAL)
-        super().__init__(app_dir, studies, conf, "lesionseg", metadata["description"], __version__)
+    Args:
+        app_dir: a private folder for this server's temporary files.
+        conf: the folders of the `bundle` and its `rounds`, the `device`, and the `kind` and `lesion` of its task.
+        rounds: those that `conf` names, if their model is loaded already.
+    """
+
+    def __init__(self, app_dir: str, studies: str, conf: dict[str, str], rounds: Rounds | None = None) -> None:
+        self.rounds = rounds or Rounds(Path(conf["rounds"]), Path(conf["bundle"]), conf["device"])
+        self.files, self.lesion, self.scratch = FILES[conf["kind"]], conf["lesion"], Path(app_dir)
+        metadata = read_metadata(self.rounds.base)
+        self.model, description = metadata["name"].lower(), metadata["description"]
+        self.presegment = Presegment(self.rounds, self.files, self.lesion, description, self.scratch / "masks")
+        self.strategies = {"least_certain": LeastCertain(self.presegment), "random": AtRandom()}
+        super().__init__(app_dir, studies, conf, "lesionseg", description, __version__)
 
     def init_datastore(self) -> Studies:
-        patterns = [f"*{form}" for suffix in _SUFFIXES[self.rounds.kind] for form in (suffix, suffix.upper())]
-        return Studies(self.studies, extensions=patterns, auto_reload=not self.in_training, read_only=self.in_training)
+        return Studies(Path(self.studies), self.files)
 
     def init_infers(self) -> dict[str, Any]:
         return {self.model: self.presegment}
 
+    def init_batch_infer(self) -> PresegmentAll:
+        return PresegmentAll()
+
     def init_trainers(self) -> dict[str, Any]:
-        return {self.model: FineTune(self.rounds)}
+        return {self.model: FineTune(self.rounds, self.files)}
 
     def init_strategies(self) -> dict[str, Any]:
-        return {"least_certain": LeastCertain(self.presegment), "random": Random()}
+        return self.strategies
 
-    def bundle_path(self, model: str) -> None:
-        """None, or MONAI Label would put the bundle's folder on the training process's import path."""
+    def infer(self, request: dict[str, Any], datastore: Any = None) -> dict[str, Any]:
+        """`image` is a case's name, or the `Path` of an upload. The stock method would open any path that is sent."""
+        image, tag = request["image"], request.get("label_tag") or "original"
+        path = image if isinstance(image, Path) else self.datastore().path(image)
+        file, about = self.presegment(request | {"image": path})
+        label = file
+        if request.get("save_label"):
+            label = self.datastore().save_label(image, file, tag, {"model": self.model, "params": about})
+        return {"label": label, "tag": tag, "file": file, "params": about}
 
-
-class Studies(LocalDatastore):
-    """The stock store builds paths from the names that clients send; these must stay inside it."""
-
-    def add_image(self, image_id: str, image_filename: str, image_info: dict[str, Any]) -> str:
-        if image_id in self.list_images():  # The stock store would overwrite it, and keep its label for the new one.
-            raise HTTPException(409, f"the studies already have an image {image_id!r}; give it another name")
-        return super().add_image(_plain(image_id), image_filename, image_info)
-
-    def save_label(self, image_id: str, label_filename: str, label_tag: str, label_info: dict[str, Any]) -> str:
-        return super().save_label(image_id, label_filename, _plain(label_tag), label_info)
+    def for_viewer(self, case: str) -> Path:
+        return self.files.for_viewer(self.datastore().path(case), self.datastore().case(case), self.scratch / "views")
 
 
-def _plain(name: str) -> str:
-    if re.search(r"[/\\]|^\.", name):
-        raise HTTPException(400, f"{name!r} cannot be a file's name; leave out slashes and a leading dot")
-    return name
+class FineTune(TrainTask):
+    """Trains a new run beside the served one. The stock task would overwrite the weights without comparing them."""
+
+    def __init__(self, rounds: Rounds, files: CaseFiles) -> None:
+        super().__init__("Fine-tunes the served weights, and serves the new ones if they do better")
+        self.rounds, self.files = rounds, files
+
+    def config(self) -> dict[str, Any]:
+        return {"max_epochs": self.files.epochs}
+
+    def stats(self) -> dict[str, Any]:
+        return self.rounds.progress()
+
+    def __call__(self, request: dict[str, Any], datastore: Studies) -> dict[str, Any]:
+        return self.rounds.train(datastore.labelled(), self.files, request["max_epochs"])
+
+
+def report_plainly() -> None:
+    """Clients are shown the last lines of a task's process, so bad input must end it with one."""
+    show_input_errors_plainly()
+    for name in ("ignite", "monai.transforms"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)

@@ -6,9 +6,7 @@ app never calls (its DICOMweb store and its own mask writer), so empty modules s
 
 from __future__ import annotations
 
-import contextlib
 import importlib
-import io
 import sys
 from types import ModuleType
 
@@ -22,9 +20,8 @@ def import_monai_label() -> None:
     stand_ins = [name for name in ("pydicom_seg", "itk") if name not in sys.modules]
     sys.modules.update({name: ModuleType(name) for name in stand_ins})
     try:
-        with contextlib.redirect_stdout(io.StringIO()):  # It announces an open CORS policy, which our guard overrules.
-            for module in ("monailabel.app", "monailabel.tasks.infer.bundle"):
-                importlib.import_module(module)
+        for module in ("monailabel.endpoints.infer", "uvicorn"):  # The first brings in all that needs a stand-in.
+            importlib.import_module(module)
     except ModuleNotFoundError as error:
         raise InputError(f"MONAI Label needs {error.name}; in the project's folder, run: {INSTALL}") from error
     finally:

@@ -2,107 +2,145 @@
 
 from __future__ import annotations
 
+import csv
 import logging
+import math
 import shutil
-from collections.abc import Mapping, Sequence
+import threading
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from filelock import FileLock, Timeout
-
-from data_prep.dataset import assign_splits
-from lesionseg.bundles import kind_of, workflow
+from lesionseg.bundles import find_bundle, is_finished, workflow
+from lesionseg.label.case_files import CaseFiles
+from lesionseg.label.round_data import prepare_round
+from lesionseg.label.round_folders import plain_settings, record_start
+from lesionseg.loading import load
+from monai_ext.bundle_folder import WEIGHTS, read_config
 from monai_ext.datalist import DATALIST
-from monai_ext.errors import InputError, reading
-from monai_ext.files import atomic, digest, read_json, safe_name, shipped, write_json
-from monai_ext.io.images import write_image
-from monai_ext.io.volumes import is_volume
+from monai_ext.errors import InputError, whole_number
+from monai_ext.files import check_format, read_json, write_json
+from monai_ext.model import Model
+from monai_ext.store import locked
 
 log = logging.getLogger(__name__)
 ROUNDS_FORMAT = 1
-VALIDATION_SHARE = 0.2
+#: The most times that a round validates after its start. On scans each costs as much as many training steps.
+_VALIDATIONS = 3
+#: The share of its learning rate for a run whose preset names none, because it goes on from other weights at full rate.
+_FINE_TUNE_RATE = 0.1
 
 
 class Rounds:
-    """`STUDIES/lesionseg/BUNDLE/`: a folder for each round, and `served.json`, which changes only when one has won."""
+    """A folder for each round, and `served.json`, whose `round` changes only when one has won.
 
-    def __init__(self, studies: Path, base: Path, device: str = "auto") -> None:
-        self.base, self.kind, self.device = base, kind_of(base), device
-        name = base.name if base == shipped(base.name) else f"{safe_name(base.name)}-{digest(str(base))[:6]}"
-        self.folder = studies / "lesionseg" / name
+    Args:
+        folder: from `find_folder`.
+        base: the bundle that is served until then.
+    """
+
+    def __init__(self, folder: Path, base: Path, device: str = "auto") -> None:
+        self.folder, self.base, self.device = folder, base, device
+        self._state = folder / "served.json"
+        self._loaded: tuple[Path, Model] | None = None
+        self._loading = threading.Lock()
 
     def state(self) -> dict[str, Any]:
-        path = self.folder / "served.json"
-        return read_json(path) if path.exists() else {"format": ROUNDS_FORMAT, "round": 0, "splits": {}}
+        stored = read_json(self._state) if self._state.exists() else {}
+        check_format(self._state, stored, ROUNDS_FORMAT)
+        if not isinstance(stored, dict):
+            raise InputError(f'{self._state}: must be an object such as {{"round": 0}}')
+        return {"format": ROUNDS_FORMAT, "round": 0, "splits": {}} | stored
 
     def served(self) -> Path:
-        number = int(self.state()["round"])
-        return self._round(number) / "run" if number else self.base
+        """The bundle in use."""
+        given = self.state()["round"]
+        number = whole_number(f"{self._state}: round", int(given) if str(given).isdecimal() else given, least=0)
+        if number and not is_finished(self._round(number) / "run"):
+            raise InputError(f"{self._state}: there is no finished round {number}; set round to another, or to 0")
+        return find_bundle(self._round(number) / "run") if number else self.base
+
+    def model(self) -> Model:
+        """The served model; loaded again only when another round is served."""
+        with self._loading:
+            served = self.served()
+            if self._loaded is None or self._loaded[0] != served:
+                self._loaded = served, load(served, self.device)
+            return self._loaded[1]
 
     def latest(self) -> Path | None:
-        return max(self.folder.glob("round-*"), default=None)
+        return max(self.folder.glob("round-" + "[0-9]" * 4), default=None)
 
-    def train(self, labelled: Sequence[Mapping[str, str]], epochs: int) -> dict[str, Any]:
-        """Fine-tune the served weights. The new ones are served only if they validate at least as well."""
-        if len(labelled) < 2:
-            raise InputError(f"training needs two saved labels, one of them to validate on; there are {len(labelled)}")
-        self.folder.mkdir(parents=True, exist_ok=True)
-        try:
-            with FileLock(self.folder / "lock", blocking=False):
-                return self._train(labelled, epochs)
-        except Timeout:
-            raise InputError(f"{self.folder}: a training is already running; wait for it or stop it") from None
+    def progress(self) -> dict[str, Any]:
+        """For Slicer's and OHIF's accuracy and progress bars."""
+        stats, latest = {"best_metric": self.state().get("dice", 0)}, self.latest()
+        if latest and (history := _history(latest / "run")):
+            stats["epoch"] = int(history[-1]["epoch"])
+            stats["total_epochs"] = read_config(latest / "run", "train.json")["epochs"]
+        return stats
 
-    def _train(self, labelled: Sequence[Mapping[str, str]], epochs: int) -> dict[str, Any]:
-        state, served, latest = self.state(), self.served(), self.latest()
-        number = int(latest.name.removeprefix("round-")) + 1 if latest else 1
+    def train(self, labelled: Mapping[str, tuple[Path, Path]], files: CaseFiles, epochs: int) -> dict[str, Any]:
+        """Fine-tune the served weights on each case's image and label. New ones are served only if they do better."""
+        with locked(self.folder / "lock", busy=f"{self.folder}: a training is already running; wait for it or stop it"):
+            for pattern in (
+                "round-*/run/resume",
+                "round-*/cache",
+            ):  # Rounds that were killed left them; they are large.
+                for leftover in self.folder.glob(pattern):
+                    shutil.rmtree(leftover)
+            served, latest = self.served(), self.latest()
+            number = int(latest.name.removeprefix("round-")) + 1 if latest else 1
+            folder = self._round(number)
+            try:
+                sides, left_out = prepare_round(folder, labelled, files, self.state())
+            except InputError:
+                shutil.rmtree(folder)
+                raise
+            record_start(self.folder, self.base)
+            write_json(self._state, self.state() | sides)
+            try:
+                _fine_tune(served, folder, epochs, files.epoch_size, self.device)
+            finally:
+                shutil.rmtree(folder / "cache", ignore_errors=True)
+            return self._judge(number, left_out)
+
+    def _judge(self, number: int, left_out: list[str]) -> dict[str, Any]:
+        """The run scored the served weights as its epoch 0, and kept them unless a later epoch beat them."""
         folder = self._round(number)
-        for checkpoints in self.folder.glob("round-*/run/resume"):  # Of rounds that were killed; they are large.
-            shutil.rmtree(checkpoints)
-        # A case keeps its side for good, so that no served model has trained on a validation case.
-        cases = {Path(case["image"]).name: case for case in labelled}
-        kept = {name: split for name, split in state["splits"].items() if name in cases}
-        splits = assign_splits(set(cases), kept, test_share=0, seed=0, validation_share=VALIDATION_SHARE)
-        write_json(self.folder / "served.json", state := state | {"splits": state["splits"] | splits})
-        datalist: dict[str, list[dict[str, str]]] = {"training": [], "validation": []}
-        for name, case in sorted(cases.items()):
-            label = self._copy_label(Path(case["label"]), folder / "labels")
-            datalist[splits[name]].append({"image": case["image"], "label": str(label.relative_to(folder))})
-        write_json(folder / DATALIST, datalist)
-        before = self._validate(served, folder, "before")
-        settings = {"preset": read_json(served / "configs" / "inference.json")["preset"], "device": self.device}
-        settings |= {"weights": served / "models" / "model.pt", "epochs": epochs}
-        workflow(served, "train.json", dataset_dir=folder, output_dir=folder / "run", **settings).run()
-        shutil.rmtree(folder / "cache", ignore_errors=True)
-        after = self._validate(folder / "run", folder, "after")
-        verdict = {"round": number, "dice_before": before, "dice_after": after, "served": after >= before}
+        before, *later = (float(row["validation_dice"]) for row in _history(folder / "run") if row["validation_dice"])
+        after, won = max(later), read_json(folder / "run" / "run.json")["best"]["epoch"] > 0
+        verdict = {"round": number, "dice_before": before, "dice_after": after, "served": won, "left_out": left_out}
         write_json(folder / "verdict.json", verdict)
-        write_json(
-            self.folder / "served.json",
-            state | {"dice": max(before, after)} | ({"round": number} if after >= before else {}),
-        )
-        outcome = "the new weights are served" if after >= before else "the old weights stay"
+        write_json(self._state, self.state() | ({"round": number, "dice": after} if won else {"dice": before}))
+        outcome = "the new weights are served" if won else "the old weights stay"
         log.info("validation Dice %.3f before, %.3f after: %s", before, after, outcome)
         return verdict
 
     def _round(self, number: int) -> Path:
         return self.folder / f"round-{number:04}"
 
-    def _copy_label(self, label: Path, folder: Path) -> Path:
-        """A copy, since the annotator goes on saving. Slicer saves a frame's label as a volume of one slice."""
-        if self.kind == "frame" and is_volume(label):
-            import SimpleITK as sitk
 
-            with reading(label, "a label"):
-                pixels = sitk.GetArrayFromImage(sitk.ReadImage(str(label)))
-                write_image(copy := folder / f"{label.name}.png", np.reshape(pixels, pixels.shape[-2:]) > 0)
-            return copy
-        with atomic(folder / label.name) as partial:
-            shutil.copyfile(label, partial)
-        return folder / label.name
+def _fine_tune(served: Path, folder: Path, epochs: int, epoch_size: int | None, device: str) -> None:
+    """Train the bundle `served` on the data set in `folder`, into `folder/run`."""
+    config = read_config(served, "train.json")
+    # A threshold that the user has set for inference holds for the round too.
+    settings = {key: value for key, value in plain_settings(served).items() if config.get(key, value) != value}
+    settings |= {"dataset_dir": folder, "datalist": None, "output_dir": folder / "run", "weights": served / WEIGHTS}
+    settings |= {"epochs": epochs, "val_interval": math.ceil(epochs / _VALIDATIONS), "device": device}
+    for part, side in (("train", "training"), ("validate", "validation")):
+        if isinstance(config[part]["dataset"]["data"], list):  # The run was given its own cases in the config.
+            entries = read_json(folder / DATALIST)[side]
+            settings[f"{part}#dataset#data"] = [{key: folder / path for key, path in one.items()} for one in entries]
+    own = workflow(served, "train.json", **settings).parser["resolved"].settings
+    if "epoch_size" in own:
+        settings["epoch_size"] = epoch_size and min(own["epoch_size"] or epoch_size, epoch_size)
+    if own["fine_tune_rate"] is None:
+        settings["fine_tune_rate"] = _FINE_TUNE_RATE
+    workflow(served, "train.json", **settings).run()
 
-    def _validate(self, bundle: Path, folder: Path, name: str) -> float:
-        settings = {"dataset_dir": folder, "split": "validation", "output_dir": folder / name, "device": self.device}
-        workflow(bundle, "evaluate.json", **settings).run()
-        return read_json(folder / name / "scores.json")["mean"]["dice"]
+
+def _history(run: Path) -> list[dict[str, str]]:
+    if not (run / "history.csv").exists():
+        return []
+    with (run / "history.csv").open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))

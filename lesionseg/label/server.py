@@ -1,76 +1,110 @@
-"""`lesionseg label`: MONAI Label's own server, behind a guard."""
+"""`lesionseg label`: the server's start and end."""
 
 from __future__ import annotations
 
-import ipaddress
 import json
 import logging
 import os
+import shutil
 import socket
-from collections.abc import Awaitable, Callable, Sequence
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 import uvicorn
-from fastapi import Request, Response
-from fastapi.responses import PlainTextResponse
-from monailabel.app import app
+from fastapi.middleware.cors import CORSMiddleware
 from monailabel.config import settings
-from monailabel.interfaces.utils.app import app_instance
+from monailabel.interfaces.utils.app import apps
+from monailabel.utils.async_tasks.utils import stop_background_task
 
 from lesionseg.bundles import SHIPPED, find_bundle
+from lesionseg.label.access import guard, is_loopback
+from lesionseg.label.app import FILES, MAIN, LesionApp
+from lesionseg.label.case_files import suffix_of
+from lesionseg.label.round_folders import find_folder
 from lesionseg.label.rounds import Rounds
+from lesionseg.label.routes import make_api
 from monai_ext.errors import InputError
 from monai_ext.files import write_text
-from monai_ext.io.images import is_image
-from monai_ext.io.volumes import is_volume
+from monai_ext.store import check_writable, staged, sweep
 
 log = logging.getLogger(__name__)
-_MAIN = '''"""Written by `lesionseg label` at each start."""
-
-import lesionseg.label.app
-from monailabel.interfaces.app import MONAILabelApp
 
 
-class App(lesionseg.label.app.LesionApp, MONAILabelApp):
-    pass
-'''
+def serve(
+    studies: Path, bundle: str | None, host: str, port: int, device: str, origins: Sequence[str], anyone: bool = False
+) -> None:
+    """Run until interrupted.
 
-
-def serve(studies: Path, bundle: str | None, host: str, port: int, device: str, origins: Sequence[str]) -> None:
-    """Run until interrupted. `origins` are the web pages, besides the server's own, that may use it."""
+    Args:
+        bundle: a name or a folder; by default the shipped bundle that fits the studies.
+        origins: the web pages, besides the server's own, that may use it.
+        anyone: let in the machine's other users. On an address that is not loopback, everyone is let in.
+    """
     studies = studies.expanduser().resolve()
     base = _choose_bundle(studies, bundle)
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except (OSError, OverflowError) as error:
         raise InputError(f"cannot listen on {host}:{port} ({error}); choose another --port or --host") from None
-    folder = Rounds(studies, base).folder / "app"
-    write_text(folder / "main.py", _MAIN)
-    (folder / "logs").mkdir(exist_ok=True)
-    logging.getLogger().addHandler(logging.FileHandler(folder / "logs" / "app.log", "w"))
-    logging.getLogger("task_train").setLevel(logging.INFO)
-    logging.getLogger("timeloop").disabled = True
-    _configure(
-        APP_DIR=str(folder),
-        STUDIES=str(studies),
-        APP_CONF={"bundle": str(base), "device": device},
-        SESSION_PATH=str(folder / "sessions"),
-        AUTO_UPDATE_SCORING=False,
-        TRACKING_ENABLED=False,
+    with listener, opened(studies, base, device) as app:
+        server = make_server(app, listener, origins, anyone)
+        number, port = int(app.rounds.state()["round"]), listener.getsockname()[1]
+        served = f"round {number} of {base.name}" if number else base.name
+        log.info("serving %s at http://%s:%d; stop with Ctrl-C", served, f"[{host}]" if ":" in host else host, port)
+        server.run([listener])
+
+
+def make_server(app: LesionApp, listener: socket.socket, origins: Sequence[str], anyone: bool) -> uvicorn.Server:
+    address, origins = listener.getsockname()[0], [origin.rstrip("/") for origin in origins]
+    loopback = is_loopback(address)
+    if anyone or not loopback:
+        log.warning("there is no login: anyone who can reach %s can read and change the studies", address)
+    api = make_api(app)
+    api.add_middleware(
+        CORSMiddleware, allow_origins=origins, allow_credentials=True, allow_methods=["*"], allow_headers=["*"]
     )
-    app_instance().presegment.load()  # Weights that do not fit stop us here.
-    address, port = listener.getsockname()[:2]
-    loopback = ipaddress.ip_address(address).is_loopback
-    app.middleware("http")(_guard(loopback, [origin.rstrip("/") for origin in origins]))
-    if not loopback:
-        log.warning("there is no login: anyone who can reach %s can read and change the studies", host)
-    log.info("serving %s at http://%s:%d; stop with Ctrl-C", base.name, f"[{host}]" if ":" in host else host, port)
-    try:
-        uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])
-    finally:
-        _stop_background_work()
+    api.middleware("http")(guard(loopback, anyone or not loopback, origins))
+    # Uvicorn would otherwise take a local client's word, in X-Forwarded-For, for which socket it is calling from.
+    return uvicorn.Server(uvicorn.Config(api, log_level="warning", proxy_headers=False))
+
+
+@contextmanager
+def opened(studies: Path, base: Path, device: str = "auto") -> Iterator[LesionApp]:
+    """The app that MONAI Label's routes find. Its uploads, masks and log lie in a private folder that goes with it."""
+    check_writable(studies)
+    rounds = Rounds(find_folder(studies, base, device), base, device)
+    task = rounds.model().task  # Weights that do not fit stop us here.
+    conf = {
+        "bundle": str(base),
+        "rounds": str(rounds.folder),
+        "device": device,
+        "kind": task.kind,
+        "lesion": task.lesion,
+    }
+    sweep(studies / "lesionseg")
+    shutil.rmtree(rounds.folder / "app", ignore_errors=True)  # Up to release 0.3, uploads and the log stayed there.
+    with staged(studies / "lesionseg" / "server", private=True) as scratch, ExitStack() as undo:
+        write_text(scratch / "main.py", MAIN)
+        undo.enter_context(_logging_to(scratch / "logs" / "app.log"))
+        # MONAI Label writes uploads to the temporary folder, where every user could read them, and leaves some there.
+        undo.callback(setattr, tempfile, "tempdir", tempfile.tempdir)
+        tempfile.tempdir = str(scratch)
+        _configure(
+            APP_DIR=str(scratch),
+            STUDIES=str(studies),
+            APP_CONF=conf,
+            SESSION_PATH=str(scratch / "sessions"),
+            AUTO_UPDATE_SCORING=False,
+            TRACKING_ENABLED=False,
+        )
+        apps[key := f"{scratch}{studies}"] = LesionApp(str(scratch), str(studies), conf, rounds)
+        undo.callback(apps.pop, key)
+        for method in ("train", "batch_infer"):
+            undo.callback(stop_background_task, method)
+        yield apps[key]
 
 
 def _choose_bundle(studies: Path, bundle: str | None) -> Path:
@@ -78,7 +112,8 @@ def _choose_bundle(studies: Path, bundle: str | None) -> Path:
         raise InputError(f"{studies}: no such folder")
     if bundle is not None:
         return find_bundle(bundle)
-    kinds = [kind for kind, test in (("scan", is_volume), ("frame", is_image)) if any(map(test, studies.iterdir()))]
+    names = [path.name for path in studies.glob("[!.]*")]
+    kinds = [kind for kind, files in FILES.items() if any(suffix_of(name, files.image_suffixes) for name in names)]
     if len(kinds) != 1:
         found = "both volumes and images" if kinds else "no NIfTI, NRRD, MHA or image files at its top level"
         raise InputError(f"{studies}: holds {found}; give a folder of one kind, or choose with --bundle")
@@ -93,38 +128,15 @@ def _configure(**values: Any) -> None:
         os.environ[f"MONAI_LABEL_{name}"] = value if isinstance(value, str) else json.dumps(value)
 
 
-def _guard(loopback: bool, origins: Sequence[str]) -> Callable[..., Awaitable[Response]]:
-    """MONAI Label lets every web page in. A browser says which page is asking, and under which name for us."""
-
-    async def guard(request: Request, forward: Callable[[Request], Awaitable[Response]]) -> Response:
-        host, origin = request.headers.get("host", ""), request.headers.get("origin")
-        # A page can point a name of its own at 127.0.0.1, and would then count as our origin.
-        if loopback and not _is_loopback(urlsplit(f"//{host}").hostname or ""):
-            return PlainTextResponse("reach this server as localhost or 127.0.0.1", 403)
-        foreign = origin not in (None, f"http://{host}") or request.headers.get("sec-fetch-site", "").endswith("-site")
-        if foreign and origin not in origins:
-            return PlainTextResponse("another site's page may not use this server; see --allow-origin", 403)
-        # The stock front pages run scripts from other hosts, and the proxy is for a PACS, which we do not have.
-        if request.url.path in ("/", "/docs") or request.url.path.startswith("/proxy"):
-            return PlainTextResponse(
-                "lesionseg: connect 3D Slicer or CVAT here", 200 if request.url.path == "/" else 404
-            )
-        response = await forward(request)
-        response.headers["Content-Security-Policy"] = "default-src 'self'; frame-ancestors 'none'"
-        return response
-
-    return guard
-
-
-def _is_loopback(name: str) -> bool:
+@contextmanager
+def _logging_to(path: Path) -> Iterator[None]:
+    """The file that `/logs` shows. What the tasks' processes print goes there, and to the terminal."""
+    path.parent.mkdir()
+    for name in ("task_train", "task_batch_infer"):
+        logging.getLogger(name).setLevel(logging.INFO)
+    logging.getLogger().addHandler(handler := logging.FileHandler(path, encoding="utf-8"))
     try:
-        return name == "localhost" or ipaddress.ip_address(name).is_loopback
-    except ValueError:
-        return False
-
-
-def _stop_background_work() -> None:
-    from monailabel.utils.async_tasks.utils import stop_background_task
-
-    for method in ("train", "batch_infer"):
-        stop_background_task(method)
+        yield
+    finally:
+        logging.getLogger().removeHandler(handler)
+        handler.close()

@@ -1,7 +1,6 @@
 """The real server on loopback, driven with MONAI Label's own client, which is the one in Slicer's plug-in."""
 
 import re
-import shutil
 import subprocess
 import sys
 import time
@@ -17,15 +16,15 @@ from skimage.draw import polygon2mask
 import lesionseg
 from data_prep.phantoms import colon_phantom
 from lesionseg.bundles import find_bundle
+from lesionseg.label.round_folders import find_folder
 from lesionseg.label.rounds import Rounds
 from monai_ext.files import checksum, walk
 from monai_ext.io.images import write_image
 from monai_ext.io.label_images import read_mask
 from monai_ext.io.label_volumes import read_label
 from monai_ext.io.volumes import read_volume, write_volume
+from tests.lesionseg.label.drawn import SLICER
 from tests.support import dice, load, refusal
-
-SLICER = {"result_extension": ".nrrd", "result_dtype": "uint8", "result_compress": False}
 
 
 @contextmanager
@@ -54,7 +53,7 @@ def wait_for(client, *statuses):
 
 
 def train(client, model, **params):
-    client.train_start(model, {"run_id": "", "pretrained": False, **params})
+    client.train_start(model, params)
     return wait_for(client, "DONE", "ERROR")
 
 
@@ -91,7 +90,7 @@ def test_the_annotators_loop_on_scans(lung_run, lung_data, tmp_path):
 
         client.train_start("cpcatnet", {"max_epochs": 50})
         wait_for(client, "RUNNING")
-        rounds = Rounds(studies, lung_run)
+        rounds = Rounds(find_folder(studies, lung_run), lung_run)
         while not list(rounds.folder.glob("round-*/run/resume")):
             assert client.train_status()["status"] == "RUNNING"
             time.sleep(0.2)
@@ -99,10 +98,8 @@ def test_the_annotators_loop_on_scans(lung_run, lung_data, tmp_path):
         check_mask_equals_segments(lung_run)
         assert train(client, "cpcatnet", max_epochs=1)["status"] == "DONE"
         verdict = load(rounds.latest() / "verdict.json")
-        assert (rounds.served() != lung_run) == (verdict["dice_after"] >= verdict["dice_before"])
-        assert load(rounds.latest() / "run" / "configs" / "train.json")["weights"] == str(
-            lung_run / "models" / "model.pt"
-        )
+        assert (rounds.served() != lung_run) == verdict["served"] == (verdict["dice_after"] > verdict["dice_before"])
+        assert load(rounds.latest() / "run" / "configs" / "metadata.json")["parents"][0]["sha256"] == weights
         check_mask_equals_segments(rounds.served())
         assert client.info()["datastore"]["completed"] == len(list((studies / "labels" / "final").iterdir())) == 3
     assert checksum(lung_run / "models" / "model.pt") == weights
@@ -113,7 +110,7 @@ def test_the_annotators_loop_on_frames_teaches_the_served_model(polyp_run, tmp_p
     studies, masks = tmp_path / "studies", [colon_phantom(60 + number)[1] for number in range(6)]
     for number in range(6):
         write_image(studies / f"f{number}.png", colon_phantom(60 + number)[0])
-    with server(studies, "--bundle", polyp_run) as (client, _):
+    with server(studies, "--bundle", polyp_run) as (client, url):
         lesionseg.segment(studies / "f5.png", tmp_path / "out", polyp_run)
         expected = read_mask(tmp_path / "out" / "f5" / "mask.png")
         assert np.array_equal(
@@ -130,52 +127,31 @@ def test_the_annotators_loop_on_frames_teaches_the_served_model(polyp_run, tmp_p
             sitk.WriteImage(sitk.GetImageFromArray((~masks[number]).astype(np.uint8)[None]), tmp_path / "label.nii.gz")
             client.save_label(f"f{number}", str(tmp_path / "label.nii.gz"))
         assert client.next_sample("least_certain", {})["id"] == "f5"
+        assert requests.post(f"{url}/batch/infer/sdaformer?images=unlabeled").ok
+        while (batch := requests.get(f"{url}/batch/infer").json())["status"] in ("SUBMITTED", "RUNNING"):
+            time.sleep(0.2)
+        assert batch["status"] == "DONE", batch
+        assert np.array_equal(read_mask(Path(client.download_label("f5", "original"))), expected)
         assert train(client, "sdaformer", max_epochs=40)["status"] == "DONE"
         assert (
             dice(read_mask(Path(client.infer("sdaformer", "f5", {})[0])), ~masks[5]) > 0.5 > dice(expected, ~masks[5])
         )
 
 
-def test_worse_weights_are_kept_but_not_served(polyp_run, polyp_data, tmp_path):
-    ruinous = shutil.copytree(polyp_run, tmp_path / "run")
-    config = ruinous / "configs" / "train.json"
-    config.write_text(config.read_text().replace('"learning_rate": 0.01', '"learning_rate": 3.0'))
-    cases = [
-        {key: str(polyp_data / path) for key, path in entry.items()}
-        for entry in load(polyp_data / "datalist.json")["training"]
-    ]
-    rounds = Rounds(tmp_path / "studies", ruinous)
-    assert not rounds.train(cases[:5], 4)["served"]
-    assert rounds.served() == ruinous and (rounds.latest() / "run" / "models" / "model.pt").exists()
-    first = rounds.state()["splits"]
-    rounds.train(cases[:10], 1)
-    assert rounds.state()["splits"].items() > first.items()
-
-
-def test_the_shipped_bundle_is_served_to_this_machine_only_and_left_untouched(tmp_path):
+def test_the_shipped_bundle_is_chosen_and_left_untouched(tmp_path):
     write_image(tmp_path / "studies" / "a.png", colon_phantom(1)[0])
-    (tmp_path / "studies" / "cut.png").write_bytes(b"\x89PNG")
     installed = {path: checksum(path) for path in walk(find_bundle("sdaformer"))}
-    with server(tmp_path / "studies", "--allow-origin", "http://localhost:3000") as (client, url):
+    with server(tmp_path / "studies") as (client, url):
         assert list(client.info()["models"]) == ["sdaformer"]
-
-        def status(**headers):
-            return requests.get(f"{url}/datastore/image?image=a", headers=headers).status_code
-
-        assert [status(), status(Origin=url), status(Origin="http://localhost:3000")] == [200] * 3
-        assert [status(Origin="http://site.example"), status(Origin="null"), status(Host="site.example")] == [403] * 3
-        assert status(**{"Sec-Fetch-Site": "cross-site"}) == 403
-        assert "script" not in requests.get(url).text
         assert not requests.delete(f"{url}/model/sdaformer").ok
         assert not requests.put(f"{url}/model/sdaformer", files={"file": ("model.pt", b"0")}).ok
-        assert (
-            requests.put(f"{url}/datastore/label?image=a&tag=../..", files={"label": ("a.png", b"0")}).status_code
-            == 400
-        )
-        assert requests.put(f"{url}/datastore/?image=a", files={"file": ("a.png", b"0")}).status_code == 409
-        assert "truncated or damaged" in requests.post(f"{url}/infer/sdaformer?image=cut").json()["detail"]
+        # The client saves into the system's temporary folder, while the server deletes the mask that it sent.
+        mask = Path(type(client)(url).infer("sdaformer", "a", {})[0])
         assert client.next_sample("least_certain", {})["id"] == "a"
+    assert read_mask(mask).shape == colon_phantom(1)[1].shape
+    mask.unlink()
     assert {path: checksum(path) for path in walk(find_bundle("sdaformer"))} == installed
+    assert [path.name for path in (tmp_path / "studies" / "lesionseg").iterdir()] == ["sdaformer"]
 
 
 @pytest.mark.parametrize(("folder", "cause"), [("missing", "no such folder"), (".", "no NIfTI")])
