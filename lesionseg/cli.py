@@ -22,7 +22,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         logging.getLogger(name).setLevel(logging.INFO)
     for name in ("ignite", "monai.transforms", "tifffile", "nibabel"):  # They repeat what we report.
         logging.getLogger(name).setLevel(logging.CRITICAL)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Unwind, so that unpacked patient files are removed.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Unwind, so that half-written files are removed.
     try:
         arguments.action(arguments)
     except KeyboardInterrupt:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from pathlib import Path
@@ -11,8 +10,6 @@ from typing import Any
 from lesionseg.bundles import SHIPPED, find_runs, kind_of
 from lesionseg.loading import load
 from monai_ext.errors import CasesFailed
-
-log = logging.getLogger(__name__)
 
 
 def segment(
@@ -32,7 +29,8 @@ def segment(
         precision: `fp32` for exact arithmetic; by default the fastest that the hardware has.
 
     Returns:
-        A row a case: its name under `case`, which is also its folder's, and its `lesions`.
+        A row for each case of this call: its name under `case`, which is also its folder's, its `input`, its `lesions`
+        and its `doubtful` findings. The tables under `output` also hold the cases of earlier calls.
 
     Raises:
         CasesFailed: after finishing the other cases; its `rows` are what would have been returned.
@@ -41,24 +39,22 @@ def segment(
     from monai_ext.inference.engine import CaseDataset, CaseEvaluator
     from monai_ext.io.inputs import Inputs
     from monai_ext.results.folder import Results
-    from monai_ext.results.tables import write_tables
 
     output = Path(output).expanduser()
     chosen = [] if bundle is None else find_runs(bundle)
-    results, rows = Results(output, formats, tables=False), []
+    results, rows = Results(output, formats), []
     with closing(Inputs(inputs, skip=output)) as found:
         kinds = [kind_of(chosen[0])] if chosen else found.kinds() or ["frame"]
-        if others := sum(case.kind not in (None, *kinds) for case in found.cases):
-            log.warning("%d inputs of another kind are passed over; to outline them, give them on their own", others)
+        wanted = found.of_kind(*kinds)
+        results.expect(len(wanted))
         for kind in kinds:
             # Cases that failed before their kind was known go with the first model.
-            cases = [case for case in found.of_kind(kind) if kind == kinds[0] or case.kind]
+            cases = [case for case in wanted if (case.kind or kinds[0]) == kind]
             engine = CaseEvaluator(load(chosen or SHIPPED[kind], device, precision), CaseDataset(cases), results)
             with suppress(CasesFailed):
                 engine.run()
             rows += engine.rows
     rows.sort(key=lambda row: row["case"])
-    write_tables(output, rows)
     if any("error" in row for row in rows):
         raise CasesFailed(rows)
     return rows

@@ -13,7 +13,7 @@ from monai_ext.errors import InputError, reading
 from monai_ext.files import safe_name, shipped
 
 #: What must be the same for all variants, or is given to each trial by `compare`.
-_RESERVED = ("dataset_dir", "output_dir", "seed", "bundle_root", "cache_dir")
+_RESERVED = ("dataset_dir", "datalist", "ckpt_dir", "output_dir", "seed", "bundle_root", "cache_dir")
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -13,6 +15,7 @@ if TYPE_CHECKING:
     import numpy as np
 
     from monai_ext.io.dicom_index import Series
+    from monai_ext.io.zipped import Zipped
     from monai_ext.task import Task
 
 Kind = Literal["scan", "frame"]
@@ -28,17 +31,20 @@ class Case:
 
     Attributes:
         name: unique among its fellows, and safe as a relative path.
-        image: its file or DICOM series; None only beside an `error`.
+        image: its file or DICOM series; None beside an `error`, and for a case in a zip until it is `opened`.
         kind: which models can take it; None if it failed before that was known.
         is_video: whether `image` is a file of many frames.
         label: the file of its reference mask, if it has one.
         patient: cases that share it stay in one split.
         test_set: the named test set that it belongs to.
-        input: where it came from, as the user would write it.
-        identity: tells it from other inputs of its name.
-        stamp: changes when its files do.
-        private: patients' names and birth dates that its path may hold.
-        shown_as: a temporary folder in its path, and the zip that messages should name instead.
+        input: where it came from, as the user would write it. Like `file`, `part`, `study_date` and
+            `series_description` it may name the patient, so it is for `sources.csv` and the terminal alone.
+        file: what holds it on the disk: its file, its series' folder or its zip.
+        part: what tells it from the other cases in that folder or zip.
+        content: a code of what its image's files hold, once they have been read; `label_content` is its label's.
+        named_by_file: whether `name` is its file's, and not a patient ID or a code.
+        beside_dicom: whether it is a picture among DICOM scans, and so most likely a viewer's icon.
+        zipped: how to reach its image, if that lies in a zip.
         error: the one line that says why it cannot be used.
     """
 
@@ -50,11 +56,25 @@ class Case:
     patient: str | None = None
     test_set: str | None = None
     input: str = ""
-    identity: str = ""
-    stamp: str = ""
-    private: frozenset[str] = field(default=frozenset(), repr=False)
-    shown_as: tuple[str, str] = ("", "")
+    file: Path | None = None
+    part: tuple[str | None, ...] = ()
+    study_date: str = field(default="", repr=False)
+    series_description: str = field(default="", repr=False)
+    content: str = ""
+    label_content: str = ""
+    named_by_file: bool = True
+    beside_dicom: bool = False
+    zipped: Zipped | None = field(default=None, repr=False)
     error: str | None = None
+
+    @contextmanager
+    def opened(self) -> Iterator[Case]:
+        """The case with an `image` that can be read within the block. One that lies in a zip is unpacked for it."""
+        if self.zipped is None:
+            yield self
+        else:
+            with self.zipped.image() as image:
+                yield replace(self, image=image, zipped=None)
 
     def labelled_files(self) -> tuple[Path, Path]:
         """The image's file and the label's, for training and scoring."""

@@ -11,6 +11,8 @@ from pathlib import Path
 
 from monai_ext.files import checksum, digest, write_text
 
+#: The name of the cache of `Contents` in a folder of results.
+CHECKSUMS = ".lesionseg-checksums.json"
 _DATA_LINE = re.compile(rb"^(?:ElementDataFile\s*=|data ?file\s*:)[ \t]*(.*?)\s*$", re.IGNORECASE | re.MULTILINE)
 _NUMBERED = re.compile(r"(.*%\d*d\S*)\s+(-?\d+)\s+(-?\d+)\s+(-?[1-9]\d*)(?:\s+\d+)?")
 _MOST_HEADER_BYTES = 2**20
@@ -57,11 +59,12 @@ class Contents:
 
     def save(self) -> None:
         if self._cache and self._new:
-            write_text(self._cache, json.dumps(self._read() | self._new))
+            with suppress(OSError):  # It only saves time.
+                write_text(self._cache, json.dumps(self._read() | self._new))
             self._new = {}
 
     def _read(self) -> dict[str, str]:
-        with suppress(OSError, ValueError, TypeError):  # It only saves time.
+        with suppress(OSError, ValueError, TypeError):
             return dict(json.loads(self._cache.read_bytes())) if self._cache else {}
         return {}
 

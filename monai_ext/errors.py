@@ -15,6 +15,7 @@ from types import TracebackType
 from typing import Any
 
 STOPPED = "stopped; the same command goes on from here"
+_UNSUPPORTED = re.compile("not supported|unsupported|not implemented|no .*decoder", re.IGNORECASE)
 
 
 class InputError(Exception):
@@ -48,6 +49,10 @@ def reading(path: object, what: str) -> Iterator[None]:
     except Exception as error:
         # ITK puts the source location first and the cause last.
         cause = str(error).strip().splitlines()[-1][:200] if "SimpleITK" in str(error) else first_line(error)
+        if isinstance(error, NotImplementedError) or _UNSUPPORTED.search(cause):
+            raise InputError(
+                f"{path}: is {what} of a form that is not supported; save it in another ({cause})"
+            ) from error
         raise InputError(f"{path}: cannot be read as {what}; it may be truncated or damaged ({cause})") from error
 
 
@@ -137,13 +142,16 @@ def without_paths(message: str, paths: Iterable[Path | str]) -> str:
     return re.sub(r"\S*\0(?:[/\\][^;]*| \(series [^)]*\))?|(?<!\S)[.~]*/[^\s;][^;]*", "the file", message)
 
 
+def root_cause(error: BaseException) -> BaseException:
+    """What MONAI has wrapped, perhaps several times."""
+    return error if error.__cause__ is None else root_cause(error.__cause__)
+
+
 def failure_of(error: Exception, subject: object) -> str:
     """The line for anything that ends the work on one of several cases or variants, expected or not."""
     if (line := explain(error)) is not None:
         return line
-    root: BaseException = error
-    while root.__cause__ is not None:
-        root = root.__cause__
+    root = root_cause(error)
     if isinstance(root, MemoryError) or re.search(r"out of memory|can't allocate memory", str(root)):
         return f"{subject}: ran out of memory; close other programs, or use a machine with more"
     return f"{subject}: met an unexpected {type(root).__name__} ({first_line(root)!r}); please report it"

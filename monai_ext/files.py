@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import csv
 import hashlib
+import itertools
 import json
 import os
 import re
 import secrets
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib.resources import files
@@ -84,14 +86,18 @@ def write_csv(
 
 
 def walk(root: Path, skip: Path | None = None) -> list[Path]:
-    """Every file under `root`, sorted, through links; without hidden files, archive litter and the folder `skip`."""
+    """Every file under `root`, sorted, through links; without hidden files, archive litter and the folder `skip`.
+
+    Dangling links, pipes and folders that cannot be listed are among them, so that they can be reported.
+    """
     if root.is_file():
         return [root]
     if not root.is_dir():
         raise InputError(f"{root}: no such file or folder")
     seen = {skip.resolve()} if skip else set()
     found: list[Path] = []
-    for folder, subfolders, names in os.walk(root, followlinks=True):
+    unlisted: list[OSError] = []
+    for folder, subfolders, names in os.walk(root, onerror=unlisted.append, followlinks=True):
         real = Path(folder).resolve()
         if real in seen:
             subfolders.clear()
@@ -99,7 +105,7 @@ def walk(root: Path, skip: Path | None = None) -> list[Path]:
         seen.add(real)
         subfolders[:] = sorted(name for name in subfolders if not name.startswith(".") and name != "__MACOSX")
         found += [Path(folder, name) for name in names if not name.startswith(".")]
-    return sorted(found)
+    return sorted(found + [Path(error.filename) for error in unlisted])
 
 
 def shipped(name: str) -> Path:
@@ -122,12 +128,12 @@ def unique_names(names: Iterable[str]) -> list[str]:
     names = list(names)
     reserved = {name.casefold() for name in names}
     taken: set[str] = set()
+    untried: dict[str, Iterator[int]] = defaultdict(lambda: itertools.count(2))
     result = []
     for name in names:
-        candidate, count = name, 1
-        while candidate.casefold() in taken or (count > 1 and candidate.casefold() in reserved):
-            count += 1
-            candidate = f"{name}-{count}"
+        candidate = name
+        while candidate.casefold() in taken or (candidate != name and candidate.casefold() in reserved):
+            candidate = f"{name}-{next(untried[name.casefold()])}"
         taken.add(candidate.casefold())
         result.append(candidate)
     return result

@@ -26,11 +26,13 @@ _STAGING = ".lesionseg-staging-"
 _LEAST_FREE_BYTES = 2**20
 
 
-def check_writable(folder: Path) -> None:
-    """Make `folder`, and refuse it now if it is read-only or its disk is full."""
+def check_writable(folder: Path, make: bool = True) -> None:
+    """Refuse `folder` now if it is read-only or its disk is full. With `make`, it exists afterwards."""
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryFile(dir=folder, prefix=".") as probe:
+        if make:
+            folder.mkdir(parents=True, exist_ok=True)
+        nearest = next(place for place in (folder, *folder.absolute().parents) if os.path.lexists(place))
+        with tempfile.TemporaryFile(dir=nearest, prefix=".") as probe:
             probe.write(bytes(_LEAST_FREE_BYTES))
     except OSError as error:
         raise InputError(f"{folder}: {disk_fault(error) or f'{error.strerror}; choose another folder'}") from None
@@ -97,6 +99,11 @@ def sweep(parent: Path) -> None:
             with locked(lock, busy="in use"):
                 shutil.rmtree(folder, ignore_errors=True)
             lock.unlink()
+
+
+def in_staging(parent: Path, name: str) -> list[Path]:
+    """The folders that `staged(parent / name)` has open, in any process. `sweep` first, or killed ones count too."""
+    return sorted(parent.glob(f"{_STAGING}*/{name}"))
 
 
 def is_edited(path: Path, written: str | None) -> bool:

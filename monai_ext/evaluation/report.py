@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import base64
 import io
+import math
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,8 @@ from PIL import Image
 
 from monai_ext.files import atomic
 
+#: More would make the page slow to open.
+MOST_PICTURES = 100
 #: Column headings and formats. What is not here stays in the CSV files.
 COLUMNS = {
     "cases": ("Cases", "d"),
@@ -47,20 +51,38 @@ COLUMNS = {
 }
 
 
-def write_report(folder: Path, rows: Sequence[Mapping[str, Any]], means: Sequence[Mapping[str, Any]] = ()) -> None:
-    """Failures come first; scored cases follow from worst to best."""
-    done = sorted((row for row in rows if "error" not in row), key=lambda row: row.get("scores", {}).get("dice", 0))
+def write_report(
+    path: Path, folder: Path, rows: Sequence[Mapping[str, Any]], means: Sequence[Mapping[str, Any]] = ()
+) -> None:
+    """The report of the cases in `folder`. Failures come first; scored cases follow from worst to best.
+
+    Past `MOST_PICTURES` cases, those with findings get the pictures, and the rest a line that links to the preview.
+    """
+    done = [row for row in rows if "error" not in row]
+    if len(done) > MOST_PICTURES:
+        done.sort(key=lambda row: (not row.get("lesions"), not row.get("doubtful")))
+    done.sort(key=lambda row: row.get("scores", {}).get("dice", math.inf))
+
+    def picture(row: Mapping[str, Any]) -> str | None:
+        # A case without `lesions` has a mask that is newer than its preview.
+        with suppress(OSError):
+            return embedded(folder / row["case"] / "preview.png") if "lesions" in row else None
+        return None
+
     with ThreadPoolExecutor(4) as pool:
         write_page(
             "report.html.jinja",
-            folder / "report.html",
+            path,
             title="lesionseg report",
             done=done,
+            shown=zip(done, pool.map(picture, done[:MOST_PICTURES]), strict=False),
+            listed=done[MOST_PICTURES:],
+            totalled={key for row in done for key in row.get("totals", ())},
             failed=[row for row in rows if "error" in row],
             means=means,
             models=list(dict.fromkeys(row["model"] for row in done)),
-            pictures=lambda batch: zip(
-                batch, pool.map(embedded, (folder / row["case"] / "preview.png" for row in batch)), strict=True
+            outlined=list(
+                dict.fromkeys((row.get("lesion", "lesion"), row["kind"]) for row in done if "lesions" in row)
             ),
         )
 

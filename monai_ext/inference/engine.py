@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +14,7 @@ from monai.engines import SupervisedEvaluator
 from monai_ext import distributed
 from monai_ext.case import Case, Prediction, Row
 from monai_ext.datalist import as_cases
-from monai_ext.errors import CasesFailed, cause_of, scrub
+from monai_ext.errors import CasesFailed, failure_of
 from monai_ext.evaluation.metrics import overlap_scores
 from monai_ext.inference.parallel import count_at_once, map_in_threads
 from monai_ext.io.video import read_frames
@@ -57,8 +57,16 @@ class Recorder:
     def record_video(self, case: Case, frames: Iterable[tuple[float, Prediction]]) -> Row:
         raise NotImplementedError
 
+    def report(self, row: Row) -> None:
+        """Sees each case's row as soon as it is known, whether the case is done or has failed."""
+        if "error" in row:
+            log.warning("%s failed: %s", row["case"], row["error"])
+
     def finish(self, rows: Sequence[Row]) -> None:
         """Called in the first process, with every process's rows."""
+
+    def close(self) -> None:
+        """Called last, however the run ends."""
 
 
 class ValidationDice(Recorder):
@@ -83,6 +91,15 @@ class CaseEvaluator(SupervisedEvaluator):
         self.rows: list[Row] = []
 
     def run(self, global_epoch: int = 1) -> None:
+        with ExitStack() as afterwards:
+            afterwards.callback(self.recorder.close)
+            for unpacker in {case.zipped.unpacker for case in self.dataset.data if case.zipped}:
+                afterwards.callback(unpacker.close)
+            self._run_cases(global_epoch)
+        if any("error" in row for row in self.rows):
+            raise CasesFailed(self.rows)
+
+    def _run_cases(self, global_epoch: int) -> None:
         cases, self.rows = distributed.shard(self.recorder.plan(self.dataset.data, self.model)), []
         self.data_loader = _batches(cases)
         if self.data_loader:
@@ -93,8 +110,6 @@ class CaseEvaluator(SupervisedEvaluator):
         if distributed.rank() == 0:
             self.recorder.finish(self.rows)
         distributed.wait()  # Or the first process to fail would have `torchrun` stop the one that writes the tables.
-        if any("error" in row for row in self.rows):
-            raise CasesFailed(self.rows)
 
     def _iteration(self, engine: Any, batch: list[Case]) -> list[Row]:
         hardware = self.model.hardware
@@ -109,18 +124,17 @@ class CaseEvaluator(SupervisedEvaluator):
         try:
             row |= {"error": case.error} if case.error else self.recorder.earlier(case) or self._outline(case)
         except Exception as error:
-            row["error"] = cause_of(error)
-        for key in row.keys() & {"input", "error"}:
-            row[key] = scrub(row[key].replace(*case.shown_as), case.private)
-        if "error" in row and len(self.dataset) > 1:
-            log.warning("%s failed: %s", case.name, row["error"])
+            log.debug("%s failed", case.name, exc_info=True)
+            row["error"] = failure_of(error, case.input or case.name)
+        self.recorder.report(row)
         return row
 
     def _outline(self, case: Case) -> Row:
-        if not case.is_video:
-            return self.recorder.record(case, self.model(case.image))
-        with closing(self.model.stream(read_frames(case.image))) as frames:  # type: ignore[arg-type]
-            return self.recorder.record_video(case, frames)
+        with case.opened() as opened:
+            if not case.is_video:
+                return self.recorder.record(opened, self.model(opened.image))
+            with closing(self.model.stream(read_frames(opened.image))) as frames:  # type: ignore[arg-type]
+                return self.recorder.record_video(opened, frames)
 
 
 def _batches(cases: Sequence[Case]) -> list[list[Case]]:

@@ -5,15 +5,13 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from pathlib import Path
 from typing import TypeVar
 
 import torch
 
 from monai_ext.case import Case
-from monai_ext.errors import InputError
 from monai_ext.inference.hardware import Hardware
-from monai_ext.io.volumes import count_voxels, is_volume
+from monai_ext.io.sorting import voxels_of
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -26,7 +24,7 @@ def count_at_once(hardware: Hardware, cases: Sequence[Case] | None = None) -> in
     """How many of `cases`, or of a video's frames, to work on at once."""
     count = min(hardware.threads if hardware.device.type == "cpu" else hardware.workers + 1, MOST_AT_ONCE)
     if cases is not None and (count := min(count, len(cases))) > 1:
-        count = min(count, VOXEL_BUDGET * (hardware.workers + 1) // max(1, *map(_voxels, cases)))
+        count = min(count, VOXEL_BUDGET * (hardware.workers + 1) // max(1, *map(voxels_of, cases)))
     return max(count, 1)
 
 
@@ -57,15 +55,3 @@ def map_in_threads(
     finally:
         pool.shutdown(cancel_futures=True)
         torch.set_num_threads(before)
-
-
-def _voxels(case: Case) -> int:
-    """From the headers. A frame counts for nothing, and so does a damaged scan, which will fail on its own."""
-    if case.image is None or case.error:
-        return 0
-    if not isinstance(case.image, Path):
-        return len(case.image.frames) * case.image.shape_xy[0] * case.image.shape_xy[1]
-    try:
-        return count_voxels(case.image) if is_volume(case.image) else 0
-    except InputError:
-        return 0

@@ -34,7 +34,8 @@ def read_scan(image: Any, affine: Any = None) -> tuple[Volume, object]:
             if first.error or others:
                 several = f"{path}: holds {1 + len(others)} scans; give one, or use lesionseg.segment"
                 raise InputError(several if others else first.error)
-            return read_scan(first.image)
+            with first.opened() as case:
+                return read_scan(case.image)
     if isinstance(image, (str, PathLike)):
         return as_hounsfield(read_volume(path), path), path
     if isinstance(image, Series):

@@ -10,7 +10,8 @@ from lesionseg.bundles import find_bundle, workflow
 from lesionseg.cli import main
 from lesionseg.comparing import compare
 from lesionseg.studies import read_study
-from monai_ext.files import checksum, stamp, walk, write_json
+from monai_ext.datalist import SPLITS, read_split
+from monai_ext.files import checksum, digest, stamp, walk, write_json
 from monai_ext.io.label_images import read_mask
 from monai_ext.io.label_volumes import read_label
 from monai_ext.training import Progress
@@ -95,11 +96,8 @@ def test_folds_score_every_patient_and_segment_takes_their_runs(lung_data, tmp_p
 def test_several_runs_give_the_mask_of_their_mean_probability(request, tmp_path, kind):
     own, shipped = request.getfixturevalue(f"{kind}_run"), "cpcatnet" if kind == "lung" else "sdaformer"
     image = walk(request.getfixturevalue(f"{kind}_data") / "images")[0]
-    alone = [
-        workflow(find_bundle(name), "inference.json", cases=iter(())).evaluator.segment(image)["probability"][0]
-        for name in (own, shipped)
-    ]
-    expected = ((alone[0] + alone[1]) / 2 > 0.5).numpy()
+    alone = [lesionseg.load(name)(image).probability for name in (own, shipped)]
+    expected = (alone[0] + alone[1]) / 2 > 0.5
     assert not any(np.array_equal(expected, one > 0.5) for one in alone)
     command = ["segment", str(image), "-o", str(tmp_path), "--bundle", str(own)]
     assert main(command) == main([*command, "--bundle", shipped]) == 0
@@ -113,6 +111,8 @@ def test_several_runs_give_the_mask_of_their_mean_probability(request, tmp_path,
     [
         ('{"variants": {"a": {}, "b": {"epoch": 1}}}', "b: --epoch is not a setting"),
         ('{"variants": {"a": {}, "b": {"variant": "M9"}}}', "no variant 'M9'"),
+        ('{"variants": {"a": {}, "b": {"schedule": "cosine"}}}', "b: no schedule 'cosine'"),
+        ('{"variants": {"b": {"clip": "tight"}}}', "b: "),
         ('{"variants": {"a": {}, "a": {"epochs": 1}}}', "has 'a' twice"),
         ('{"variants": {"a b": {}, "A/B": {}}}', "has 'a_b' twice"),
         ('{"variants": {"a": {"dataset_dir": "x"}}}', "cannot set dataset_dir"),
@@ -141,3 +141,22 @@ def test_a_study_reads_as_windows_editors_save_it(tmp_path, encoding):
 def test_a_folder_of_other_results_is_not_overwritten(polyp_data, tmp_path):
     (tmp_path / "report.html").write_text("mine")
     assert "would overwrite" in refusal(compare, "sdaformer", "ablation", polyp_data, tmp_path, settings=TINY_POLYP)
+
+
+def test_a_study_knows_its_labels_by_content_and_opens_one_that_knew_their_sizes(polyp_data, tmp_path):
+    data, out = shutil.copytree(polyp_data, tmp_path / "data"), tmp_path / "out"
+    study = write_study(tmp_path, {"a": {}}, settings=TINY_POLYP | {"epochs": 1})
+    rows = compare("sdaformer", study, data, out)
+    sizes = [
+        (split, case.name, case.image.stat().st_size, case.label.stat().st_size)
+        for split in SPLITS
+        for case in read_split(data, split)
+    ]
+    trial = load(record := out / "a" / "seed0" / "trial.json")
+    write_json(record, {"settings": trial["settings"], "data": digest(sizes), "seconds": trial["seconds"]})
+    assert compare("sdaformer", study, data, out)[0]["dice"] == rows[0]["dice"]
+    label = read_split(data, "test")[0].label
+    label.write_bytes(label.read_bytes()[::-1])
+    assert "other cases, labels or folds" in refusal(compare, "sdaformer", study, data, out)
+    write_json(out / "study.json", {"format": 2})
+    assert "is of format 2" in refusal(compare, "sdaformer", study, data, out)
