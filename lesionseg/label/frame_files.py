@@ -99,7 +99,8 @@ def _one_slice(path: Path) -> np.ndarray:
     """(rows, columns, samples) of a volume that stands for a frame."""
     if (header := _header(path)) is None:
         raise InputError(f"{path}: cannot be read as a volume; it may be truncated or damaged")
-    columns, rows, *more = [*header.GetSize(), 1]
+    size: list[int] = [*header.GetSize(), 1]
+    columns, rows, *more = size
     if math.prod(more) > 1:
         raise InputError(
             f"{path}: is a stack of {math.prod(more)} pictures, as Slicer makes of numbered files, and not one frame; "
