@@ -53,6 +53,10 @@ def hounsfield_frames(path: Path) -> list[np.ndarray]:
     MONOCHROME1 only asks a viewer to show low values bright, so it changes nothing here.
     """
     dataset, frames = read_dataset(path), []
+    # Some converters leave out what goes without saying for CT.
+    dataset.setdefault("SamplesPerPixel", 1)
+    dataset.setdefault("PhotometricInterpretation", "MONOCHROME2")
+    dataset.setdefault("BitsStored", dataset.BitsAllocated)
     for index, stored in enumerate(stored_frames(path, dataset)):
         slope, intercept = (
             float(frame_attribute(dataset, index, "PixelValueTransformationSequence", keyword) or default)
@@ -95,15 +99,14 @@ def _padding_range(dataset: Dataset, stored_type: np.dtype) -> np.ndarray:
 
 @cache
 def _decoder(syntax: uid.UID, grey: bool) -> Decoder | None:
-    """None if no library here reads `syntax`. Colour is left to pydicom's own choice, which knows its many forms."""
-    if grey and syntax in _CODECS:
-        decoder = Decoder(syntax)
-        decoder.add_plugin("imagecodecs", (__name__, "_decode_frame"))
-        return decoder
+    """None if no library here reads `syntax`. For colour pydicom's own plugins come first: they know its many forms."""
     try:
         decoder = get_decoder(syntax)
     except NotImplementedError:
         return None
+    if syntax in _CODECS and (grey or not decoder.is_available):
+        decoder = Decoder(syntax)
+        decoder.add_plugin("imagecodecs", (__name__, "_decode_frame"))
     return decoder if decoder.is_available else None
 
 
@@ -117,5 +120,5 @@ def _decode_frame(encoded: bytes, runner: DecodeRunner) -> bytearray:
     options = {"dtype": runner.pixel_dtype} if runner.transfer_syntax == uid.RLELossless else {}
     pixels = np.asarray(getattr(imagecodecs, _CODECS[runner.transfer_syntax])(encoded, **options))
     if not options:
-        runner.set_option("bits_allocated", 8 * pixels.itemsize)
+        runner.set_options(bits_allocated=8 * pixels.itemsize, planar_configuration=0)
     return bytearray(pixels.data.cast("B"))

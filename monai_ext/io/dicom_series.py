@@ -105,7 +105,7 @@ def read_series(series: Series) -> Volume:
 def _check_gaps(series: Series, gaps_mm: np.ndarray) -> None:
     if not gaps_mm.size:
         return
-    # Where the spacing changes along the scan, a gap is long only if it also is beside the next widest but one.
+    # A gap that occurs three times is the spacing of one part of the scan, and no hole.
     usual = max(_usual(gaps_mm), min(float(np.sort(gaps_mm)[-3:][0]), MAX_MISSING_MM))
     if (missing := gaps_mm.max() - usual) > max(MAX_MISSING_MM, 2 * usual) + 0.1:
         raise InputError(f"{series}: {missing:.0f} mm of its slices are missing in one place; export the whole series")

@@ -1,9 +1,11 @@
+import imagecodecs
 import numpy as np
 import pydicom
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from pydicom import uid
+from pydicom.encaps import encapsulate
 
 from monai_ext.files import walk
 from monai_ext.io.dicom_index import index_dicom
@@ -128,6 +130,24 @@ def test_what_only_concerns_a_viewer_changes_nothing(tmp_path, tags, syntax):
             dataset = pydicom.dcmread(file)
             dataset.compress(syntax)
             dataset.save_as(file)
+    assert np.array_equal(read_series(only_series(tmp_path)).voxels, voxels)
+
+
+@pytest.mark.parametrize(
+    ("syntax", "encode"),
+    [
+        (uid.JPEGLosslessSV1, lambda bits: imagecodecs.jpeg8_encode(bits, lossless=True, bitspersample=12)),
+        (uid.JPEG2000Lossless, lambda bits: imagecodecs.jpeg2k_encode(bits, codecformat="j2k", bitspersample=12)),
+        (uid.ExplicitVRLittleEndian, None),
+    ],
+)
+def test_twelve_signed_bits_keep_their_sign(tmp_path, syntax, encode):
+    voxels = np.random.default_rng(0).integers(-1024, 2000, (32, 24, 2))
+    for level, file in enumerate(write_series(tmp_path, voxels, BitsStored=12, HighBit=11, RescaleIntercept=0)):
+        dataset, bits = pydicom.dcmread(file), (voxels[..., level].T & 0xFFF).astype("<u2", order="C")
+        dataset.PixelData = encapsulate([encode(bits)]) if encode else bits.tobytes()
+        dataset.file_meta.TransferSyntaxUID = syntax
+        dataset.save_as(file)
     assert np.array_equal(read_series(only_series(tmp_path)).voxels, voxels)
 
 

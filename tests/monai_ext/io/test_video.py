@@ -4,6 +4,7 @@ from fractions import Fraction
 import av
 import numpy as np
 import pytest
+from imagecodecs import jpeg8_encode
 from PIL import Image
 from pydicom import uid
 from pydicom.encaps import encapsulate
@@ -140,7 +141,9 @@ def test_endoscopy_saved_as_dicom(tmp_path):
         videos.append(save_dicom(tmp_path / f"{suffix}.dcm", uid.MPEG4HP41, PixelData=stream, **run))
     found = index_dicom([still, *videos]).recordings
     assert [(one.origin.alias, one.is_video) for one in found] == [("P1", False)] + [("P1", True)] * 4
-    assert np.array_equal(read_image(still), FRAMES[0])
+    exact = encapsulate([jpeg8_encode(FRAMES[0], lossless=True)])
+    for path in (still, save_dicom(tmp_path / "lossless", uid.JPEGLosslessSV1, PixelData=exact)):
+        assert np.array_equal(read_image(path), FRAMES[0])
     for path in videos:
         assert_whole(path)
         assert pixel_aspect(path) == 1
