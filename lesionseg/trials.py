@@ -26,8 +26,8 @@ if TYPE_CHECKING:
     from monai.bundle import ConfigWorkflow
 
 
-class _Rehearsed(Exception):
-    """Ends a training after its first step."""
+class _Rehearsed(BaseException):
+    """Ends a training after its first step. MONAI would wrap an `Exception` in another."""
 
 
 @dataclass(frozen=True)
