@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import shutil
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +13,7 @@ from lesionseg.label.case_files import VOLUMES, CaseFiles, MaskFormat, suffix_of
 from monai_ext.case import Prediction
 from monai_ext.errors import InputError
 from monai_ext.io.label_volumes import on_grid, read_label
-from monai_ext.io.volumes import Volume, as_hounsfield, read_volume, write_volume
+from monai_ext.io.volumes import Volume, as_hounsfield, read_volume, write_on_grid
 
 
 class ScanFiles(CaseFiles):
@@ -46,6 +45,6 @@ class ScanFiles(CaseFiles):
         return shutil.copyfile(label, target.with_name(target.name + suffix_of(label.name, VOLUMES).lower()))
 
     def write_mask(self, target: Path, found: Prediction, path: Path, wanted: MaskFormat) -> None:
-        write_volume(target, replace(found.image, voxels=found.mask.astype(wanted.dtype)))
+        write_on_grid(target, found.mask.astype(wanted.dtype), found.image)
         if wanted.suffix == ".nrrd" and not wanted.compress:
             sitk.WriteImage(sitk.ReadImage(str(target)), str(target), useCompression=False)

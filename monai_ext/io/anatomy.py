@@ -44,24 +44,23 @@ class _Section:
 
 def contradiction(hu: np.ndarray, spacing_mm: np.ndarray, check_size: bool = True) -> str | None:
     """What in the picture belies the header, in words that follow "by its header,"; None if nothing does."""
-    if _lies_crosswise(hu):
-        return "the body would lie across the axis from head to foot"
     levels = np.unique(np.linspace(0, hu.shape[2] - 1, _SLICES).round().astype(int))
     slices, pixel_mm = _reduced(hu, levels, spacing_mm)
     bodies = _bodies(slices > _TISSUE_ABOVE_HU)
     sections = [_section(pixels, body, pixel_mm) for pixels, body in zip(slices, bodies, strict=True)]
-    if not (chest := [section for section in sections if section]):
-        return None
-    usual = _Section(*np.median([list(vars(section).values()) for section in chest], axis=0))
+    chest = [section for section in sections if section]
+    usual = _Section(*np.median([list(vars(section).values()) for section in chest], axis=0)) if chest else None
+    if usual is None or max(usual.cut_x, usual.cut_y) > 0.75:  # A cut-out, or no chest, or these are not its slices.
+        return "the body would lie across the axis from head to foot" if _lies_crosswise(hu) else None
     front, back = np.mean([(section.bone_front, section.bone_back) for section in chest], axis=0)
-    if front + back < 0.003:  # Without bones it is no chest.
+    if front + back < 0.002:  # Without bones it is no chest.
         return None
-    if usual.cut_x < 0.6 and usual.depth > 1.1 * usual.width:
+    areas, is_thin = bodies.sum(axis=(1, 2)), len(chest) / len(levels) * hu.shape[2] * spacing_mm[2] < 50
+    if is_thin and areas[[0, -1]].max() < 0.3 * areas.max():  # Wedges of an oblique slab, padded to a box.
+        return None
+    if usual.depth > 1.1 * usual.width:
         return "the chest would be deeper than it is wide"
-    if max(usual.cut_x, usual.cut_y) > 0.75:  # A cut-out.
-        return None
     # On a few slices, the breastbone and a heart full of contrast can outweigh the spine.
-    is_thin = len(chest) / len(levels) * hu.shape[2] * spacing_mm[2] < 50
     if front > (1.6 if is_thin else 1.15) * back:
         return "the spine would be in front"
     if not check_size:
@@ -74,7 +73,7 @@ def contradiction(hu: np.ndarray, spacing_mm: np.ndarray, check_size: bool = Tru
     aerated = air > 0.15 * air.max()
     length = aerated.mean() * hu.shape[2] * spacing_mm[2]
     # A slab shows only part of the lungs, and so does a scan in which the body ends before they do.
-    whole = not aerated[[0, -1]].any() and bodies[[0, -1]].sum(axis=(1, 2)).min() > air.max() / 2
+    whole = not aerated[[0, -1]].any() and areas[[0, -1]].min() > air.max() / 2
     span = max(section.lung_span for section in chest)
     if (whole and length < _LUNG_LENGTH[0] * span) or length > _LUNG_LENGTH[1] * max(span, 0.7 * usual.width):
         return f"the lungs would be {length:.0f} mm long and {span:.0f} mm across"
@@ -110,7 +109,7 @@ def _reduced(hu: np.ndarray, levels: np.ndarray, spacing_mm: np.ndarray) -> tupl
     (step_x, step_y), (count_x, count_y) = steps, hu.shape[:2] // steps
     corners = [(x, y) for x in range(1 + (step_x > 2)) for y in range(1 + (step_y > 2))]
     parts = [hu[x::step_x, y::step_y][:count_x, :count_y].transpose(2, 0, 1)[levels] for x, y in corners]
-    return np.mean(parts, axis=0, dtype=np.float32), spacing_mm[:2] * steps
+    return np.asarray(np.mean(parts, axis=0, dtype=np.float32)), spacing_mm[:2] * steps
 
 
 def _bodies(tissue: np.ndarray) -> np.ndarray:
@@ -134,16 +133,16 @@ def _section(hu: np.ndarray, body: np.ndarray, pixel_mm: np.ndarray) -> _Section
     width, depth, bone = np.ptp(x) + 1, np.ptp(y) + 1, body & (hu > _BONE_ABOVE_HU)
     if abs(lung_y.mean() - y.mean()) > 0.15 * depth or np.count_nonzero(bone) > 0.25 * area:
         return None
-    # Blood with contrast is as bright as bone, but it lies in pools with little surface.
+    # Blood with contrast is as bright as bone, but it lies in pools with little surface, and near the middle.
     darkest = np.minimum.reduce([np.roll(hu, way, axis) for way in (1, -1) for axis in (0, 1)])
-    surface_y = np.nonzero(bone & (darkest < hu - 120) & (darkest > _TISSUE_ABOVE_HU))[1]
-    behind = np.count_nonzero(surface_y > y.mean())
+    bone_x, bone_y = np.nonzero(bone & (darkest < hu - 120) & (darkest > _TISSUE_ABOVE_HU))
+    weights = 2 * np.hypot((bone_x - x.mean()) / width, (bone_y - y.mean()) / depth)
     return _Section(
         width=width * pixel_mm[0],
         depth=depth * pixel_mm[1],
         lung_span=np.ptp(lung_x) * pixel_mm[0],
-        bone_front=(len(surface_y) - behind) / area,
-        bone_back=behind / area,
+        bone_front=weights[bone_y < y.mean()].sum() / area,
+        bone_back=weights[bone_y > y.mean()].sum() / area,
         cut_x=max(_reach(body[0]), _reach(body[-1])) / depth,
         cut_y=max(_reach(body[:, 0]), _reach(body[:, -1])) / width,
     )

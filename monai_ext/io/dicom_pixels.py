@@ -120,5 +120,6 @@ def _decode_frame(encoded: bytes, runner: DecodeRunner) -> bytearray:
     options = {"dtype": runner.pixel_dtype} if runner.transfer_syntax == uid.RLELossless else {}
     pixels = np.asarray(getattr(imagecodecs, _CODECS[runner.transfer_syntax])(encoded, **options))
     if not options:
-        runner.set_options(bits_allocated=8 * pixels.itemsize, planar_configuration=0)
+        runner.set_option("bits_allocated", 8 * pixels.itemsize)
+        runner.set_option("planar_configuration", 0)
     return bytearray(pixels.data.cast("B"))

@@ -36,7 +36,7 @@ def missing_part(missing: np.ndarray, voxel_ml: float) -> str | None:
     """Why the voxels that are `missing` cannot be taken for padding, which lies around a scan and not within it."""
     inside = missing[::2, ::2, ::2].copy()
     for axis in range(3):
-        if _between(~missing.all(axis=tuple({0, 1, 2} - {axis}))).any():
+        if _between(~np.asarray(missing.all(axis=tuple({0, 1, 2} - {axis})))).any():
             return "whole slices within it are not numbers (NaN); export the scan again"
         inside &= _between(~missing[::2, ::2, ::2], axis)
     if (count := np.count_nonzero(inside)) > 2 and 8 * count * voxel_ml > 1:

@@ -8,6 +8,7 @@ from typing import Any
 import nibabel as nib
 import numpy as np
 from isal import igzip
+from nibabel.affines import from_matvec
 
 _PLACEMENT = (
     "pixdim", "qform_code", "sform_code", "quatern_b", "quatern_c", "quatern_d", "qoffset_x", "qoffset_y", "qoffset_z",
@@ -59,4 +60,4 @@ def _unsheared(affine: np.ndarray) -> np.ndarray:
     """As ITK lays out a tilted series: the slices keep their plane and their distance, but are stacked square."""
     directions, triangle = np.linalg.qr(affine[:3, :3])
     axes = directions * np.sign(np.diag(triangle)) * np.linalg.norm(affine[:3, :3], axis=0)
-    return nib.affines.from_matvec(axes, affine[:3, 3])
+    return from_matvec(axes, affine[:3, 3])
