@@ -14,7 +14,7 @@ from typing import Any
 
 from data_prep.folds import make_folds
 from lesionseg.bundles import find_bundle, kind_of
-from lesionseg.studies import Study, check_settings, folder_name, read_study
+from lesionseg.studies import Study, checked_settings, folder_name, read_study
 from lesionseg.trials import Trial
 from monai_ext.content import CHECKSUMS, Contents
 from monai_ext.datalist import SPLITS, read_split
@@ -50,8 +50,7 @@ def compare(
     Raises:
         InputError: before any training if the study cannot start; if a variant fails, after the others have run.
     """
-    root, given = find_bundle(bundle), dict(settings or {})
-    check_settings("--set", given)
+    root, given = find_bundle(bundle), checked_settings("--set", settings or {})
     plan, identity = read_study(study, root), {"format": STUDY_FORMAT, "kind": kind_of(root), "folds": folds}
     _check_folder(output, identity)
     common = plan.settings | given

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable
+import math
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -40,7 +42,13 @@ def read_study(name_or_file: str | Path, bundle: Path) -> Study:
         return dict(pairs)
 
     with reading(path, "JSON"):
-        content = json.loads(path.read_bytes(), object_pairs_hook=once)
+        try:
+            content = json.loads(path.read_bytes(), object_pairs_hook=once)
+        except json.JSONDecodeError as error:
+            where = f"line {error.lineno}, column {error.colno}"
+            raise InputError(
+                f"{path}: cannot be read as JSON at {where} ({error.msg}); JSON has no comments or trailing commas"
+            ) from None
     variants = content.get("variants") if isinstance(content, dict) else None
     if not (isinstance(variants, dict) and variants and all(isinstance(own, dict) for own in variants.values())):
         raise InputError(f'{path}: needs "variants", as in {{"variants": {{"small": {{"image_size": 128}}}}}}')
@@ -52,9 +60,11 @@ def read_study(name_or_file: str | Path, bundle: Path) -> Study:
     if not isinstance(settings, dict):
         raise InputError(f'{path}: "settings" must be an object, as in {{"epochs": 20}}')
     _check_distinct(path, [folder_name(name).casefold() for name in variants])
-    for own in (settings, *variants.values()):
-        check_settings(path, own)
-    return Study(path.stem, str(content.get("description", "")), reference, settings, variants)
+    settings, variants = (
+        checked_settings(path, settings),
+        {name: checked_settings(path, own) for name, own in variants.items()},
+    )
+    return Study(path.stem, str(content.get("description") or ""), reference, settings, variants)
 
 
 def folder_name(variant: str) -> str:
@@ -63,9 +73,19 @@ def folder_name(variant: str) -> str:
     return f"{name}_" if name.casefold().endswith((".csv", ".html", ".png", ".json")) else name
 
 
-def check_settings(source: object, settings: Iterable[str]) -> None:
+def checked_settings(source: object, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """`settings` with 96.0 as 96, which is how many programs write it. `source` is what a refusal names."""
     if fixed := set(settings) & set(_RESERVED):
         raise InputError(f"{source}: cannot set {min(fixed)}, which `compare` gives to each run; leave it out")
+    for key, value in settings.items():
+        if isinstance(value, float) and not math.isfinite(value):
+            raise InputError(f"{source}: {key} is {value}; give a number")
+        if isinstance(value, str) and re.fullmatch(r"\s*-?\d*[.,]?\d+(e-?\d+)?\s*", value, re.IGNORECASE):
+            raise InputError(f'{source}: {key} is the text "{value}"; write a number as in 0.5, without quotes')
+    return {
+        key: int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
+        for key, value in settings.items()
+    }
 
 
 def _check_distinct(path: Path, names: list[str]) -> None:

@@ -118,6 +118,8 @@ def test_several_runs_give_the_mask_of_their_mean_probability(request, tmp_path,
         ('{"variants": {"a": {"dataset_dir": "x"}}}', "cannot set dataset_dir"),
         ('{"variants": {"a": {}}, "reference": "b"}', "reference 'b' is not among"),
         ('{"variants": {"a": {}}, "setting": {}}', "no key 'setting'"),
+        ('{"variants": {"a": {"speck_peak": "0,8"}}}', 'speck_peak is the text "0,8"'),
+        ('{"variants": {"a": {}}, "settings": {"learning_rate": NaN}}', "learning_rate is nan"),
         ('{"variants": ["a"]}', 'needs "variants"'),
         ('{"variants": {"a": {},}}', "cannot be read as JSON"),
         (None, "choose from ablation, baselines, loss-weight"),
@@ -136,6 +138,11 @@ def test_a_bad_study_is_refused_before_anything_is_trained(polyp_data, tmp_path,
 def test_a_study_reads_as_windows_editors_save_it(tmp_path, encoding):
     (tmp_path / "mine.json").write_text(json.dumps({"variants": {"größer": {}}}, ensure_ascii=False), encoding)
     assert read_study(tmp_path / "mine.json", find_bundle("cpcatnet")).reference == "größer"
+
+
+def test_a_whole_number_may_have_a_point_and_a_description_may_be_null(tmp_path):
+    study = read_study(write_study(tmp_path, {"a": {"epochs": 2.0}}, description=None), find_bundle("cpcatnet"))
+    assert (repr(study.variants), study.description) == ("{'a': {'epochs': 2}}", "")
 
 
 def test_a_folder_of_other_results_is_not_overwritten(polyp_data, tmp_path):
