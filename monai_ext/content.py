@@ -94,7 +94,7 @@ def _detached(path: Path) -> tuple[bytes, list[Path]]:
     with path.open("rb") as file:
         header = file.read(_MOST_HEADER_BYTES)
     if suffix == ".hdr":
-        return header, [file for end in (".img", ".img.gz", ".IMG") if (file := path.with_suffix(end)).is_file()]
+        return header, list(filter(Path.is_file, map(path.with_suffix, (".img", ".img.gz", ".IMG"))))
     if not (line := _DATA_LINE.search(header)) or line[1].upper() == b"LOCAL":
         return b"", []
     value, after = line[1].decode(errors="surrogateescape"), header[line.end() :]

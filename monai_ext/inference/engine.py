@@ -95,6 +95,7 @@ class CaseEvaluator(SupervisedEvaluator):
             afterwards.callback(self.recorder.close)
             for unpacker in {case.zipped.unpacker for case in self.dataset.data if case.zipped}:
                 afterwards.callback(unpacker.close)
+                unpacker.start()
             self._run_cases(global_epoch)
         if any("error" in row for row in self.rows):
             raise CasesFailed(self.rows)

@@ -75,7 +75,7 @@ def _views(case: Case) -> Iterator[np.ndarray]:
         yield read_frame(case.image)
     else:
         scan = read_scan(case.image)[0].oriented("LPS")
-        extent = (scan.voxels.shape * scan.spacing)[:2]
+        extent = np.multiply(scan.voxels.shape, scan.spacing)[:2]
         size = tuple(np.maximum(extent * (_PANEL - 4) / extent.max(), 1).astype(int))
         for plane in scan.voxels.T:
             grey = Image.fromarray(np.interp(plane, *_WINDOW).astype(np.uint8))

@@ -82,7 +82,7 @@ def places_of(case: Case, folder: Path) -> list[str]:
 def read_record(home: Path) -> Record | None:
     """None if `home` has none or it is damaged. One of a later format is refused."""
     try:
-        stored = read_json(home / RECORD) if os.access(home, os.X_OK) and (home / RECORD).is_file() else None
+        stored: Any = read_json(home / RECORD) if os.access(home, os.X_OK) and (home / RECORD).is_file() else None
     except InputError:
         return None
     if holds_results(home):

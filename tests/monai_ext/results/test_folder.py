@@ -152,6 +152,7 @@ def test_formats_add_up_and_are_made_from_an_edited_mask(chest, tmp_path, out):
     for model in (Brightest("scan", 2500), Brightest("scan", 2600)):
         assert segment(tmp_path / "in", out, model)["P1"]["edited"]
         assert checksum(home / "mask.nii.gz") == saved and pydicom.dcmread(home / "seg.dcm").pixel_array.sum() == 10
+    assert "edited" in pydicom.dcmread(home / "seg.dcm").SegmentSequence[0].SegmentLabel
     assert len(pydicom.dcmread(home / "rtstruct.dcm").ROIContourSequence[0].ContourSequence) == 1
     assert [(row["status"], row["volume_ml"]) for row in table(out / "summary.csv")] == [("edited", "1.44")]
     assert [(row["study_date"], row["series_description"]) for row in table(out / "sources.csv")] == [
