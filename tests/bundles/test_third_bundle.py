@@ -1,10 +1,15 @@
 """A bundle for another organ, made of configs alone."""
 
+import os
+from pathlib import Path
+from unittest.mock import patch
+
 import numpy as np
 from scipy import ndimage
 
 import lesionseg
 from lesionseg.cli import main
+from lesionseg.label.server import opened
 from monai_ext.files import write_json
 from monai_ext.io.volumes import Volume, read_volume, write_volume
 from tests.support import TINY_LUNG, dice, load, run
@@ -41,3 +46,6 @@ def test_it_is_prepared_trained_segmented_and_served(tmp_path, monkeypatch):
     (row,) = lesionseg.segment("studies", "out", "run")
     mask = read_volume(tmp_path / "out" / row["case"] / "mask.nii.gz").voxels
     assert dice(mask, cyst.voxels) > 0.7
+    with patch.dict(os.environ), opened(tmp_path / "studies", tmp_path / "run") as app:
+        assert app.info()["models"]["cystnet"]["labels"] == {"cyst": 1}
+        assert np.array_equal(read_volume(Path(app.infer({"image": "new"})["file"])).voxels, mask)
