@@ -116,24 +116,21 @@ def set_aside(path: Path, word: str = "edited") -> Path:
     return path.replace(path.with_name(f"{word}-{checksum(path)[:6]}-{path.name}"))
 
 
-def publish(
-    staging: Path, target: Path, written: Mapping[str, str], remove: Iterable[str] = (), last: str = ""
-) -> list[Path]:
+def publish(staging: Path, target: Path, written: Mapping[str, str], remove: Iterable[str] = ()) -> list[Path]:
     """Move the files under `staging` into `target`. A file in the way that is not as we wrote it is set aside.
 
     Args:
         written: the `checksum` of each file that we wrote earlier, by its path from `target` with forward slashes.
         remove: such paths of files that are no longer wanted.
-        last: the path of the record that vouches for the others. It is replaced once they are all in place.
 
     Returns:
         Where the edited files now are.
     """
     new = {file.relative_to(staging).as_posix() for file in staging.rglob("*") if file.is_file()}
     kept = []
-    for name in sorted(new | set(remove), key=lambda name: (name == last, name)):
+    for name in sorted(new | set(remove)):
         path = target / name
-        edited = name != last and is_edited(path, written.get(name))
+        edited = is_edited(path, written.get(name))
         if edited and (name not in new or is_edited(path, checksum(staging / name))):
             kept.append(set_aside(path))
             log.warning("%s was edited; it is kept as %s", path, kept[-1].name)
