@@ -1,139 +1,149 @@
-"""A prepared data set's folder: what is already done, the split, the datalist and the report."""
+"""Bringing a prepared data set up to date with its collection. Nothing in it changes until every case is converted."""
 
 from __future__ import annotations
 
-import hashlib
 import logging
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from monai_ext.datalist import DATALIST, DATASET_FORMAT, SPLITS
+from data_prep.converting import Work, choose, convert, survey
+from data_prep.installing import clear_staged, install, plan
+from data_prep.jobs import Job, Prepared, Skipped
+from data_prep.ledger import RECORDS, REPORT, Ledger, check_ours, code_of, read_ledger, write_ledger
+from data_prep.matching import match_by_bytes, match_by_pixels, name_new_cases
+from data_prep.splits import settle
+from data_prep.tables import describe, full_reason, write_datalist
+from monai_ext.datalist import DATALIST
 from monai_ext.errors import InputError
-from monai_ext.files import digest, read_json, remove_partials, stamp, write_csv, write_json
+from monai_ext.files import remove_partials
+from monai_ext.store import check_writable, disk_fault, locked
 
 log = logging.getLogger(__name__)
-_RECORDS = ".prepared"
 
 
-@dataclass
-class Job:
-    """One case to convert.
+@dataclass(frozen=True)
+class Request:
+    """What a call of `prepare` asks for.
 
     Attributes:
-        source: where it comes from, for the report.
-        files: the files it is made from. It is converted again only if they or `options` change.
-        convert: writes the case under the output folder and returns its `image` and `label` paths relative to that,
-            and anything else worth reporting. Raises `InputError` to skip it.
-        patient: cases of one patient stay in one split.
-        split: set where the collection fixes it; `training` still gives up its validation cases.
+        kind: `scan` or `frame`.
+        test_share: of the patients, unless the collection has its own test cases.
+        seed: draws the split of new patients; by default the one that the data set began with, or 0.
+        settings: whatever else every conversion depends on.
+        screen: looks at all converted cases together, and gives the reason for each one to leave out.
     """
 
-    name: str
-    source: str
-    files: Sequence[Path]
-    convert: Callable[[], dict[str, Any]]
-    options: object = None
-    patient: str | None = None
-    split: str | None = None
-    test_set: str | None = None
+    source: Path
+    out: Path
+    kind: str
+    test_share: float
+    roi: str | None = None
+    seed: int | None = None
+    settings: object = None
+    screen: Callable[[Sequence[Work]], dict[Work, str]] = lambda works: {}
 
 
-@dataclass
-class Prepared:
-    """What `prepare` did: a row for each case, used or skipped."""
-
-    folder: Path
-    rows: list[dict[str, Any]] = field(default_factory=list)
-
-    @property
-    def used(self) -> list[dict[str, Any]]:
-        return [row for row in self.rows if row["status"] == "used"]
-
-
-def skipped(name: str, source: object, reason: object) -> dict[str, Any]:
-    log.warning("%s: skipped: %s", name, reason)
-    return {"case": name, "status": "skipped", "split": "", "reason": str(reason), "source": str(source)}
-
-
-def build(
-    out: Path, jobs: Sequence[Job], unusable: Iterable[dict[str, Any]], test_share: float, seed: int, threads: int = 2
-) -> Prepared:
-    """Convert what is not yet converted, split by patient, and write `datalist.json` and `report.csv`."""
-    earlier = _earlier_entries(out, jobs)
-    (out / _RECORDS).mkdir(parents=True, exist_ok=True)
-    remove_partials(out)
-    pool = ThreadPoolExecutor(threads)
+@contextmanager
+def opened(out: Path) -> Iterator[None]:
+    """Hold the data set's folder, once any other call is done with it. Refuses one that cannot be written."""
+    check_ours(out)
+    check_writable(out)
+    check_writable(out / RECORDS)
     try:
-        rows = list(pool.map(lambda job: _convert(job, out), jobs))
-    finally:
-        pool.shutdown(cancel_futures=True)
-    used = [(job, row) for job, row in zip(jobs, rows, strict=True) if row["status"] == "used"]
-    fixed = {job.patient or job.name: earlier[job.name] for job, _ in used if job.name in earlier}
-    fixed |= {job.patient or job.name: "test" for job, _ in used if job.split == "test"}
-    given_test = any(job.split == "test" for job, _ in used)
-    splits = assign_splits({job.patient or job.name for job, _ in used}, fixed, 0 if given_test else test_share, seed)
-    datalist: dict[str, Any] = {"format": DATASET_FORMAT, "labels": {"0": "background", "1": "lesion"}}
-    datalist |= {split: [] for split in SPLITS}
-    for job, row in used:
-        row["split"] = splits[job.patient or job.name]
-        extras = {key: value for key, value in (("patient", job.patient), ("set", job.test_set)) if value}
-        datalist[row["split"]].append({"image": row.pop("image"), "label": row.pop("label"), **extras})
-    result = Prepared(out, [*rows, *unusable])
-    write_csv(out / "report.csv", result.rows)
-    if not used:
-        raise InputError(
-            f"no case could be used; {out / 'report.csv'} gives each reason, first: {result.rows[0]['reason']}"
+        with locked(out / RECORDS / "lock"):
+            yield
+    except OSError as error:
+        if not (fault := disk_fault(error)):
+            raise
+        raise InputError(f"{error.filename or out}: {fault}") from None
+
+
+def build(request: Request, jobs: Sequence[Job], unusable: Sequence[Skipped]) -> Prepared:
+    """Convert what is new or changed, split it, and write the tables. The caller has `opened` the folder."""
+    out, skipped = request.out, list(unusable)
+    ledger = read_ledger(out)
+    if ledger.records and ledger.kind != request.kind:
+        raise _another_collection(out)
+    remove_partials(out)
+    if any(record.staged for record in ledger.records):
+        install(out, ledger)
+        write_ledger(out, ledger)
+    surveyed = survey(jobs, out, ledger, skipped)
+    match_by_bytes(surveyed, ledger)
+    try:
+        choices = choose(surveyed, request.roi, request.source)
+    except InputError as error:
+        _report_failure(request, [*(work.skipped(error) for work in surveyed), *skipped], ledger)
+        raise
+    works = convert(surveyed, choices, (request.settings, request.roi is None), out, skipped)
+    converted = set(works)
+    reserved = [work.record for work in surveyed if work not in converted]
+    match_by_pixels(works, ledger, reserved)
+    _check_same_collection(request, surveyed, ledger)
+    unfit = request.screen(works)
+    skipped += [work.skipped(reason) for work, reason in unfit.items()]
+    works = [work for work in works if work not in unfit]
+    name_new_cases(works, ledger, out, [*reserved, *(work.record for work in unfit)])
+    ledger.kind, seed = request.kind, _seed(request, ledger)
+    works = settle(works, ledger, request.test_share, seed, skipped)
+    if not works:
+        first = next((one for one in skipped if one not in unusable), skipped[0])
+        more = f"; {out / REPORT} gives each reason" if _report_failure(request, skipped, ledger) else ""
+        raise InputError(f"no case could be used{more}, first: {full_reason(first, request.source)}")
+    _commit(request, works, ledger)
+    return describe(request.source, out, works, skipped, ledger)
+
+
+def _commit(request: Request, works: Sequence[Work], ledger: Ledger) -> None:
+    """The ledger is saved before any file moves, so that no file of ours is ever taken for a correction."""
+    out, before = request.out, [record for record in ledger.records if record.active]
+    for record in before:
+        record.active = False
+    for work in works:
+        plan(work, out)
+    ledger.records = [record for record in ledger.records if record.label]
+    ledger.source = code_of("place", str(request.source.resolve()))
+    write_ledger(out, ledger)
+    install(out, ledger)
+    write_datalist(out, works, ledger)
+    clear_staged(out)
+    for record in (record for record in before if not record.active):
+        kept = f"; {out / record.label} may hold corrections and is kept" if (out / record.label).exists() else ""
+        log.warning("%s: taken out of the data set%s", record.name, kept)
+
+
+def _check_same_collection(request: Request, works: Sequence[Work], ledger: Ledger) -> None:
+    """A data set mirrors one collection, so another one would empty it."""
+    if not works or not any(record.active for record in ledger.records) or any(work.is_known for work in works):
+        return
+    patients = (code_of("patient", work.job.alias) for work in works if work.job.alias)
+    if ledger.source != code_of("place", str(request.source.resolve())) and not any(map(ledger.homes.get, patients)):
+        clear_staged(request.out)
+        raise _another_collection(request.out)
+
+
+def _another_collection(out: Path) -> InputError:
+    return InputError(f"{out}: holds a data set prepared from other cases, which is kept; choose another folder")
+
+
+def _seed(request: Request, ledger: Ledger) -> int:
+    settled = any(record.split for record in ledger.records)
+    if settled and request.seed not in (None, ledger.seed):
+        log.warning(
+            "--seed %d draws only new patients: those in %s keep their split; prepare into a new folder to draw again",
+            request.seed,
+            request.out,
         )
-    write_json(out / DATALIST, datalist)
-    write_json(out / _RECORDS / "cases.json", {job.name: row["split"] for job, row in used})
-    return result
+    if not settled:
+        ledger.seed = request.seed or 0
+    return request.seed if request.seed is not None else ledger.seed or 0
 
 
-def assign_splits(
-    patients: set[str], fixed: dict[str, str], test_share: float, seed: int, validation_share: float = 0.1
-) -> dict[str, str]:
-    """Patients in `fixed` stay where they are, so that adding cases never moves a test patient into training."""
-    splits = dict(fixed)
-    free = sorted(patients - fixed.keys(), key=lambda name: hashlib.sha256(f"{seed} {name}".encode()).digest())
-
-    def fill(split: str, wanted: int) -> None:
-        spare = len(free) - ("training" not in splits.values())
-        for _ in range(min(wanted - list(splits.values()).count(split), spare)):
-            splits[free.pop()] = split
-
-    fill("test", int(test_share * len(patients) + 0.5))
-    remaining = len(patients) - list(splits.values()).count("test")
-    fill("validation", max(int(validation_share * remaining + 0.5), 1))
-    return splits | dict.fromkeys(free, "training")
-
-
-def _earlier_entries(out: Path, jobs: Sequence[Job]) -> dict[str, str]:
-    """The split of each case that an earlier `prepare` put here. Refuses a folder that holds something else."""
-    if not (out / _RECORDS).is_dir():
-        for name in (DATALIST, "report.csv", "images", "labels"):
-            if (out / name).exists():
-                raise InputError(f"{out / name}: is not ours to overwrite; choose another folder")
-        return {}
-    earlier = read_json(out / _RECORDS / "cases.json") if (out / _RECORDS / "cases.json").exists() else {}
-    if earlier and not earlier.keys() & {job.name for job in jobs}:
-        raise InputError(f"{out}: holds a data set prepared from other cases, which is kept; choose another folder")
-    return earlier
-
-
-def _convert(job: Job, out: Path) -> dict[str, Any]:
-    path, wanted = out / _RECORDS / f"{digest(job.name)}.json", digest(stamp(job.files), job.options)
-    record = read_json(path) if path.exists() else {}
-    if record.get("stamp") != wanted or not all((out / record["result"][key]).exists() for key in ("image", "label")):
-        try:
-            record = {"stamp": wanted, "result": job.convert()}
-        except InputError as error:
-            return skipped(job.name, job.source, error)
-        write_json(path, record)
-    result = record["result"]
-    if "roi" in result:
-        note = f" ({result['note']})" if result.get("note") else ""
-        log.info("%s: used %s, %.1f mL%s", job.name, result["roi"], result["volume_ml"], note)
-    return {"case": job.name, "status": "used", "split": "", **result, "reason": "", "source": job.source}
+def _report_failure(request: Request, skipped: Sequence[Skipped], ledger: Ledger) -> bool:
+    """Whether a report was written. A data set that is already here stays as it is, with its own."""
+    clear_staged(request.out)
+    save = not (request.out / DATALIST).exists()
+    describe(request.source, request.out, [], skipped, ledger, save)
+    return save

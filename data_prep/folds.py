@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 from pathlib import Path
 
-from data_prep.dataset import assign_splits
+from data_prep.splits import assign_splits
 from monai_ext.case import Case
 from monai_ext.datalist import SPLITS, read_split
 from monai_ext.errors import InputError, whole_number

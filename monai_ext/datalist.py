@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import math
+import re
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,6 +17,12 @@ from monai_ext.files import check_format, read_json, safe_name, stem, unique_nam
 DATALIST = "datalist.json"
 SPLITS = ("training", "validation", "test")
 DATASET_FORMAT = 1
+_MISNAMED_SPLIT = {
+    "training": r"train(ing)?([ _-]?(set|data|files))?",
+    "validation": r"(val(id|idate|idation)?|dev)([ _-]?(set|data|files))?",
+    "test": r"test(s|ing)?([ _-]?(set|data|files))?",
+}
+_MISNAMED_FIELD = {"patient": r"(patient|subject)([ _-]?id)?", "set": "set"}
 Entry = Case | Mapping[str, Any] | str | Path
 
 
@@ -42,12 +51,13 @@ def read_split(
         raise InputError(f"{path}: no data set here; make one with `lesionseg prepare`, or set --dataset_dir")
     check_format(path, content := read_json(path), DATASET_FORMAT)
     entries = {name: _entries(path, content, name) for name in SPLITS}
+    _check_keys(path, content)
     _check_disjoint(path, entries)
     if required and not entries[split]:
         raise InputError(f"{path}: the {split} list is empty; prepare more cases, or choose another --split")
     cases = []
     for number, entry in enumerate(entries[split], 1):
-        case = {key: entry[key] for key in ("set", "patient") if key in entry}
+        case: dict[str, Any] = {key: entry[key] for key in ("set", "patient") if key in entry}
         for key in ("image", "label") if labelled else ("image",):
             if not isinstance(entry.get(key), str):
                 raise InputError(f'{path}: {split} entry {number} has no "{key}" path')
@@ -73,7 +83,7 @@ def as_cases(entries: Iterable[Entry]) -> list[Case]:
 def _as_case(entry: Mapping[str, Any] | str | Path) -> Case:
     """Named after its file, inside its test set if it has one."""
     entry = entry if isinstance(entry, Mapping) else {"image": entry}
-    image, (patient, test_set) = Path(entry["image"]), (str(entry.get(key) or "") for key in ("patient", "set"))
+    image, (patient, test_set) = Path(entry["image"]), (_text(entry.get(key)) for key in ("patient", "set"))
     return Case(
         "/".join(map(safe_name, filter(None, (test_set, stem(image))))),
         image,
@@ -82,6 +92,25 @@ def _as_case(entry: Mapping[str, Any] | str | Path) -> Case:
         test_set=test_set or None,
         input=str(image),
     )
+
+
+def _text(value: object) -> str:
+    """An ID as it reads, whether it was typed as text or as a number, and however its accents are encoded."""
+    if value is None or (isinstance(value, float) and math.isnan(value)):  # pandas writes a blank as NaN.
+        return ""
+    text = str(int(value) if isinstance(value, float) and value.is_integer() else value)
+    return " ".join(unicodedata.normalize("NFC", text).replace("\0", " ").split())
+
+
+def _check_keys(path: Path, datalist: dict[str, Any]) -> None:
+    """A list or a field under a name that is nearly ours would be left out without a word."""
+    entries = [entry for split in SPLITS for entry in datalist.get(split) or [] if isinstance(entry, dict)]
+    lists = {key for key, value in datalist.items() if isinstance(value, list) and value}
+    for keys, meant in ((lists, _MISNAMED_SPLIT), ({key for entry in entries for key in entry}, _MISNAMED_FIELD)):
+        for key in sorted(keys - meant.keys()):
+            right = next((name for name, form in meant.items() if re.fullmatch(form, key.strip(), re.IGNORECASE)), None)
+            if right and not (meant is _MISNAMED_FIELD and all(right in entry for entry in entries if key in entry)):
+                raise InputError(f'{path}: "{key}" is not read; call it "{right}"')
 
 
 def _resolve(datalist_path: Path, listed: str) -> Path:
@@ -101,6 +130,7 @@ def _check_disjoint(path: Path, entries: dict[str, list[dict[str, Any]]]) -> Non
     for split, listed in entries.items():
         for entry in listed:
             image = _resolve(path, entry["image"]).resolve() if isinstance(entry.get("image"), str) else None
-            for identity in (image, str(entry.get("patient") or "")):
+            patient = _text(entry.get("patient"))
+            for identity, shown in ((image, image), (patient.casefold(), f"patient {patient}")):
                 if identity and home.setdefault(identity, split) != split:
-                    raise InputError(f"{path}: {identity} is in both {home[identity]} and {split}; keep it in one")
+                    raise InputError(f"{path}: {shown} is in both {home[identity]} and {split}; keep it in one")

@@ -116,14 +116,6 @@ def stop_promptly(grace_seconds: float = 2) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def scrub(text: str, private: Iterable[str]) -> str:
-    """Blank patients' names and birth dates, which folders are often named after."""
-    folded = text.casefold()
-    for secret in sorted((secret for secret in private if secret.casefold() in folded), key=len, reverse=True):
-        text = re.sub(rf"(?<![^\W\d_]){re.escape(secret)}(?![^\W\d_])", "***", text, flags=re.IGNORECASE)
-    return text
-
-
 def without_paths(message: str, paths: Iterable[Path | str]) -> str:
     """The cause and the way out in `message`, for a table or report. Paths may name patients, so it keeps none.
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from data_prep.dataset import assign_splits
+from data_prep.splits import assign_splits
 from lesionseg.label.case_files import CaseFiles
 from monai_ext.datalist import DATALIST
 from monai_ext.errors import InputError

@@ -12,7 +12,8 @@ import SimpleITK as sitk
 from lesionseg.label.case_files import VOLUMES, CaseFiles, MaskFormat, suffix_of
 from monai_ext.case import Prediction
 from monai_ext.errors import InputError
-from monai_ext.io.label_volumes import on_grid, read_label
+from monai_ext.io.label_grid import on_grid
+from monai_ext.io.label_volumes import read_label
 from monai_ext.io.volumes import Volume, as_hounsfield, read_volume, write_on_grid
 
 

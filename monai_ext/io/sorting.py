@@ -62,7 +62,7 @@ def sort_files(files: Sequence[Path], named: bool = False) -> Sorted:
     for file in files:
         if file.parent in results:
             found.passed_over[file.parent.parent] = "holds earlier results"
-        elif fault := _unreadable(file):
+        elif fault := unreadable(file):
             found.cases.append(failed(file, f"{file}: {fault}"))
         elif file.suffix.lower() == ".zip":
             found.zips.append(file)
@@ -74,7 +74,7 @@ def sort_files(files: Sequence[Path], named: bool = False) -> Sorted:
             others.append(file)
     voxel_files = {os.path.normpath(data) for file in media for data in data_files(file)}
     index = index_dicom(sorted(file for file in others if os.path.normpath(file) not in voxel_files))
-    found.cases += _dicom_cases(index)
+    found.cases += dicom_cases(index)
     found.passed_over |= index.passed_over
     found.passed_over |= {each.path: f"holds outlines ({each.modality}), not images" for each in index.structures}
     found.patients += [(series.files[0].parent, series.origin) for series in index.series]
@@ -156,7 +156,7 @@ def _is_media(path: Path) -> bool:
     return is_volume(path) or path.suffix.lower() in (*IMAGE_SUFFIXES, *VIDEO_SUFFIXES)
 
 
-def _unreadable(path: Path) -> str | None:
+def unreadable(path: Path) -> str | None:
     """Opening a pipe would wait for ever, so this is asked before any file is opened."""
     if not os.path.exists(path):
         return "is a link to nothing; mend or remove it" if os.path.islink(path) else "no such file or folder"
@@ -165,7 +165,7 @@ def _unreadable(path: Path) -> str | None:
     return None if os.path.isfile(path) else "is a pipe or a device, not a file; save its content as a file"
 
 
-def _dicom_cases(index: DicomIndex) -> Iterator[Case]:
+def dicom_cases(index: DicomIndex) -> Iterator[Case]:
     scans_of = Counter(series.origin.alias for series in index.series)
     for series in sorted(index.series, key=lambda series: (series.uid, series.acquisition)):
         name = series.origin.alias

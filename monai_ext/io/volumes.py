@@ -70,7 +70,7 @@ def read_volume(path: Path) -> Volume:
 def count_voxels(path: Path) -> int:
     """From the header alone."""
     with reading(path, "a volume"):
-        return math.prod(nib.load(path).shape if _is_nifti(path) else _itk_header(path).GetSize())
+        return math.prod(nib.load(path).shape if _is_nifti(path) else itk_header(path).GetSize())
 
 
 def as_hounsfield(volume: Volume, source: object) -> Volume:
@@ -149,7 +149,7 @@ def _read_nifti(path: Path) -> Volume:
     return Volume(nifti.read_voxels(path, image), affine, placement)
 
 
-def _itk_header(path: Path) -> Any:
+def itk_header(path: Path) -> Any:
     import SimpleITK as sitk
 
     reader = sitk.ImageFileReader()
@@ -158,15 +158,20 @@ def _itk_header(path: Path) -> Any:
     return reader
 
 
+def itk_affine(header: Any) -> np.ndarray:
+    """From voxel indices to LPS millimetres."""
+    rank, affine = header.GetDimension(), np.eye(4)
+    if rank >= 3:
+        affine[:3, :3] = (np.reshape(header.GetDirection(), (rank, rank)) * header.GetSpacing())[:3, :3]
+        affine[:3, 3] = header.GetOrigin()[:3]
+    return affine
+
+
 def _read_itk(path: Path) -> Volume:
     import SimpleITK as sitk
 
-    reader = _itk_header(path)
-    shape, rank = reader.GetSize(), reader.GetDimension()
-    affine = np.eye(4)
-    if rank >= 3:
-        affine[:3, :3] = (np.reshape(reader.GetDirection(), (rank, rank)) * reader.GetSpacing())[:3, :3]
-        affine[:3, 3] = reader.GetOrigin()[:3]
+    reader = itk_header(path)
+    shape, affine = reader.GetSize(), itk_affine(reader)
     components = reader.GetNumberOfComponents()
     check_grid(path, (*shape, components) if components > 1 else shape, affine)
     voxels = None
@@ -213,7 +218,7 @@ def _write_nrrd(path: Path, volume: Volume) -> None:
         with tempfile.TemporaryDirectory() as folder, suppress(RuntimeError):  # It refuses a sheared sform.
             probe = Path(folder, "probe.nii")
             nifti.write_nifti(probe, np.zeros((2, 2, 2), np.uint8), volume.affine, volume.placement)
-            seen = _itk_header(probe)
+            seen = itk_header(probe)
             image.SetSpacing(seen.GetSpacing())
             image.SetDirection(seen.GetDirection())
             image.SetOrigin(seen.GetOrigin())

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydicom.uid import RTDoseStorage, RTPlanStorage, generate_uid
 
-from data_prep.dataset import assign_splits
 from data_prep.lung import prepare_lung
+from data_prep.splits import assign_splits
 from monai_ext.io.dicom_out import ROI_NAME, write_seg
 from monai_ext.io.volumes import Volume, read_volume, write_volume
 from tests.support import (
@@ -33,8 +33,11 @@ MASK[3:13, 3:13, 2:5] = True
 MASK[6:9, 6:9, 3] = False
 
 
-def patient(folder, rois=None, references=True, **tags):
-    files = write_series(folder / "ct", AIR, **tags)
+def patient(folder, rois=None, references=True, mark=0, **tags):
+    """`mark` makes the image unlike other patients'."""
+    voxels = AIR.copy()
+    voxels[0, 0] += mark
+    files = write_series(folder / "ct", voxels, **tags)
     return files, write_rtstruct(folder / "rs.dcm", files[0], rois or {"Lung": [], "gtv-1 ": CONTOURS}, references)
 
 
@@ -135,7 +138,7 @@ FAULTS = {
     "do not lie on the CT's slices": lambda f: patient(f, {"GTV-1": [square(3, 12, 7.5)]}),
     "lies outside the scan": lambda f: patient(f, {"GTV-1": [square(3, 12, 300)]}),
     "pixel data ends early": lambda f: cut_short(patient(f)[0][1], 0.9),
-    "rs.dcm: cannot be read": lambda f: cut_short(patient(f)[1], 0.9),
+    "cannot be read as a structure set": lambda f: cut_short(patient(f)[1], 0.9),
     "no RTSTRUCT or SEG belongs": lambda f: patient(f)[1].unlink(),
     "the CT that it was drawn on is not here": lambda f: shutil.rmtree(patient(f, PatientID="X")[0][0].parent),
     "differently": lambda f: write_rtstruct(f / "second", patient(f)[0][0], {"GTV-1": CONTOURS[:1]}),
@@ -154,13 +157,13 @@ def test_a_bad_case_is_skipped_with_its_reason_and_without_its_name(tmp_path, re
 
 def test_a_rerun_keeps_finished_cases_corrected_labels_and_the_split(tmp_path):
     for number in range(3):
-        patient(tmp_path / "in" / str(number), PatientID=f"P{number}")
+        patient(tmp_path / "in" / str(number), PatientID=f"P{number}", mark=number)
     before = {row["case"]: row["split"] for row in prepare_lung(tmp_path / "in", tmp_path / "out").used}
     assert sorted(before.values()) == ["test", "training", "validation"]
     (corrected := tmp_path / "out" / "labels" / "P0.nii.gz").write_bytes(b"corrected")
     (tmp_path / "out" / "images" / "P1.nii.gz").unlink()
     for number in range(3, 10):
-        patient(tmp_path / "in" / str(number), PatientID=f"P{number}")
+        patient(tmp_path / "in" / str(number), PatientID=f"P{number}", mark=number)
     after = {row["case"]: row["split"] for row in prepare_lung(tmp_path / "in", tmp_path / "out").used}
     assert after.items() >= before.items()
     assert [len(load(tmp_path / "out" / "datalist.json")[split]) for split in ("training", "validation", "test")] == [
@@ -184,7 +187,7 @@ def test_another_collection_does_not_replace_a_data_set(tmp_path):
 
 def test_a_patients_scans_share_a_split(tmp_path):
     for number in range(8):
-        patient(tmp_path / "in" / str(number), PatientID=f"P{number // 2}")
+        patient(tmp_path / "in" / str(number), PatientID=f"P{number // 2}", mark=number)
     used = prepare_lung(tmp_path / "in", tmp_path / "out").used
     assert len(used) == 8
     assert len({(row["case"][:2], row["split"]) for row in used}) == 4

@@ -34,7 +34,7 @@ def test_layouts_pair_by_name(tmp_path, image, mask):
         write_pair(tmp_path / "in", image.format(number), mask.format(number), number)
     prepare_polyp(tmp_path / "in", tmp_path / "out")
     cases = [case for split in SPLITS for case in read_split(tmp_path / "out", split, required=False)]
-    assert sorted((read_image(c["image"]).max(), read_mask(c["label"]).sum()) for c in cases) == [
+    assert sorted((read_image(c.image).max(), read_mask(c.label).sum()) for c in cases) == [
         (n, n) for n in (0, 2, 10, 11)
     ]
 

@@ -113,7 +113,10 @@ def test_multi_frame_equals_its_single_frame_twin(lung, size):
 
 @pytest.mark.parametrize(
     ("seg", "name", "reference", "value"),
-    [("liver.dcm", "liver", "liver_seg.nrrd", None), ("partial_overlaps.dcm", "ORANGE", "partial_overlaps-2.nrrd", 2)],
+    [
+        ("liver.dcm", "liver", "liver_seg.nrrd", None),
+        ("partial_overlaps.dcm", "ORANGE", "partial_overlaps-2.nrrd", "2"),
+    ],
 )
 def test_seg_matches_its_reference(lung, seg, name, reference, value):
     folder = lung / "awkward" / "seg"

@@ -4,19 +4,15 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from monai.metrics import compute_hausdorff_distance, compute_surface_dice
-from PIL import Image
 from scipy import ndimage
 
 from monai_ext.case import Prediction
 from monai_ext.evaluation.metrics import overlap_scores, pranet_scores, surface_scores, volume_scores
-from monai_ext.evaluation.previews import PANEL, TUMOUR
-from monai_ext.evaluation.score_files import score_files
-from monai_ext.io.images import write_image
-from monai_ext.io.volumes import SWAP_LPS_RAS, Volume, write_volume
-from monai_ext.lung.previews import scan_preview
+from monai_ext.evaluation.previews import PANEL
+from monai_ext.io.volumes import SWAP_LPS_RAS, Volume
+from monai_ext.lung.previews import TUMOUR, scan_preview
 from monai_ext.lung.task import ScanTask
 from monai_ext.polyp.task import FrameTask
-from tests.support import refusal
 
 LABEL = np.zeros((10, 10), bool)
 LABEL[:4] = True
@@ -74,33 +70,3 @@ def test_a_polyps_box():
     assert Prediction(GUESS, GUESS * 0.5, None, FrameTask("polyp")).lesions == [
         {"area_px": 50, "x": 0, "y": 1, "width": 10, "height": 5, "confidence": 0.5}
     ]
-
-
-def test_score_pairs_by_set_and_name_and_reads_segments_layout(tmp_path):
-    for test_set, guess in (("A", LABEL), ("B", GUESS)):
-        write_image(tmp_path / "labels" / test_set / "masks" / "1.png", LABEL)
-        write_image(tmp_path / "labels" / test_set / "images" / "1.png", GUESS)
-        write_image(tmp_path / "out" / test_set / "1" / "mask.png", guess)
-        write_image(tmp_path / "out" / test_set / "1" / "preview.png", guess)
-    summary = score_files(tmp_path / "out", tmp_path / "labels")
-    assert {name: scores["dice"] for name, scores in summary["cases"].items()} == pytest.approx(
-        {"A/1": 1, "B/1": 2 / 3}
-    )
-    assert (summary["mean"]["dice"], summary["sets"]["B"]["iou"]) == pytest.approx((5 / 6, 0.5))
-
-
-def test_score_takes_volumes(tmp_path, chest):
-    write_volume(tmp_path / "labels" / "a.nii.gz", chest[1])
-    write_volume(tmp_path / "out" / "a.nii", chest[1].oriented("RAI"))
-    assert score_files(tmp_path / "out", tmp_path / "labels")["mean"].items() >= {"dice": 1, "hd95_mm": 0}.items()
-
-
-def test_score_never_leaves_a_label_out(tmp_path):
-    for name in ("labels/a.png", "labels/b.png"):
-        write_image(tmp_path / name, LABEL)
-    (out := tmp_path / "out").mkdir()
-    assert "holds no masks" in refusal(score_files, out, tmp_path / "labels")
-    write_image(out / "a.png", LABEL)
-    assert "1 of 2 labels (first: b)" in refusal(score_files, out, tmp_path / "labels")
-    Image.new("L", (3, 3)).save(out / "b.png")
-    assert "is 3 x 3" in refusal(score_files, out, tmp_path / "labels")

@@ -47,12 +47,12 @@ def test_jpeg_noise_is_not_polyp(tmp_path):
     Image.fromarray(WHITE).save(tmp_path / "m.jpg", quality=60)
     Image.fromarray(MASK.astype(np.uint8) * 2).save(tmp_path / "noise.jpg")
     assert dice(read_mask(tmp_path / "m.jpg"), MASK) > 0.99
-    assert not read_mask(tmp_path / "noise.jpg").any()
+    assert "save it as PNG" in refusal(read_mask, tmp_path / "noise.jpg")
 
 
 def test_a_mask_of_several_classes_is_refused(tmp_path):
     Image.fromarray(np.arange(3, dtype=np.uint8).repeat(4).reshape(3, 4)).save(tmp_path / "m.png")
-    assert "several low values (0, 1, 2)" in refusal(read_mask, tmp_path / "m.png")
+    assert "holds the values 1, 2" in refusal(read_mask, tmp_path / "m.png")
 
 
 IMAGES = {
