@@ -89,7 +89,6 @@ class _Sorter:
         if header.file_meta.get("MediaStorageSOPClassUID") == uid.MediaStorageDirectoryStorage:
             return "is a DICOMDIR, which only lists other files"
         modality, origin = header.get("Modality"), read_origin(header)
-        self.index.private.update(origin.private)
         if modality is None and not whole:
             raise EOFError("the header ends early")
         sop_class, instance = uid.UID(header.get("SOPClassUID") or ""), str(header.get("SOPInstanceUID", path))

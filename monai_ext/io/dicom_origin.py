@@ -37,7 +37,6 @@ class Origin:
     frame_of_reference: str
     names: str = field(repr=False)
     birth_date: str = field(repr=False)
-    private: tuple[str, ...] = field(repr=False)
 
     @property
     def alias(self) -> str:
@@ -59,12 +58,7 @@ def read_origin(header: Dataset) -> Origin:
         str(header.get(key) or "").strip() for key in ("PatientID", "StudyInstanceUID", "StudyDate", "PatientBirthDate")
     )
     names = " ".join(str(header.get(key) or "") for key in _NAME_FIELDS)
-    private = [part for part in _name_parts(names) if len(part) > 1]
-    if day := re.fullmatch(r"(\d\d)(\d\d)(\d\d)(\d\d)", born):
-        private += [
-            day.expand(form) for form in (r"\1\2\3\4", r"\1\2-\3-\4", r"\4\3\1\2", r"\4.\3.\1\2", r"\2\3\4", r"\4\3\2")
-        ]
-    return Origin(patient, study, date, str(next(filter(None, spaces), "")), names, born, tuple(private))
+    return Origin(patient, study, date, str(next(filter(None, spaces), "")), names, born)
 
 
 @lru_cache(maxsize=4096)

@@ -111,4 +111,3 @@ class DicomIndex:
     recordings: list[Recording] = field(default_factory=list)
     damaged: dict[Path, str] = field(default_factory=dict)
     passed_over: dict[Path, str] = field(default_factory=dict)
-    private: set[str] = field(default_factory=set, repr=False)

@@ -70,7 +70,7 @@ def test_every_container_gives_each_frame_at_its_time_and_is_refused_when_cut(tm
         assert "truncated" in refusal(list, read_frames(path))
 
 
-@pytest.mark.parametrize(("suffix", "length"), [(".ts", 8 * 188), (".mpg", 2 * 2048)])
+@pytest.mark.parametrize(("suffix", "length"), [(".ts", 8 * 188), (".mpg", 3 * 2048)])
 def test_a_stream_cut_between_its_packets_and_inside_a_frame_is_refused(tmp_path, suffix, length):
     whole = (path := save_video(tmp_path / f"a{suffix}")).read_bytes()
     path.write_bytes(whole[:length])
