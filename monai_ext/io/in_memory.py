@@ -10,6 +10,7 @@ from typing import Any
 
 import nibabel as nib
 import numpy as np
+from nibabel.spatialimages import SpatialImage
 from PIL import Image, ImageOps
 
 from monai_ext.errors import InputError
@@ -65,7 +66,7 @@ def _volume(image: Any, affine: Any) -> Volume:
             axes = np.reshape(image.GetDirection(), (3, 3)) * image.GetSpacing()
             own = SWAP_LPS_RAS @ nib.affines.from_matvec(axes, image.GetOrigin())
         image = sitk.GetArrayFromImage(image).T
-    elif isinstance(image, nib.spatialimages.SpatialImage):
+    elif isinstance(image, SpatialImage):
         if isinstance(image, nib.Nifti1Pair) and affine is None and own is not None:
             own, placement = placement_of(image)
         image = image.dataobj
