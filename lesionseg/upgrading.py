@@ -26,7 +26,8 @@ def upgrade(run: Path) -> Path | None:
         if not (kept / name).exists():
             with atomic(kept / name) as partial:
                 shutil.copyfile(configs / name, partial)
-    metadata = read_metadata(bundle) | {"format": BUNDLE_FORMAT}
+    metadata = read_metadata(bundle)
+    metadata["format"] = BUNDLE_FORMAT
     metadata["required_packages_version"]["lesionseg"] = __version__
     write_json(configs / "metadata.json", metadata)
     if (record := bundle / "run.json").is_file():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from monai_ext.lung.dataset import MODEL_LABELLED
 log = logging.getLogger(__name__)
 FOLDS = 3
 #: The cleaning under which the first weights label the unlabelled scans: only what they are sure of.
-_STRICT = {"smooth_mm": 2.5, "speck_peak": 0.9, "doubtful_above": None, "mirror": False}
+_STRICT: dict[str, Any] = {"smooth_mm": 2.5, "speck_peak": 0.9, "doubtful_above": None, "mirror": False}
 
 
 def remake_cpcatnet(data: Path, stages: Stages) -> Path:
@@ -29,7 +30,7 @@ def remake_cpcatnet(data: Path, stages: Stages) -> Path:
     """
     prepared = [prepare_lung(data / "lung" / name, stages.folder / "data" / name) for name in ("lung1", "crops")]
     few = [entry for collection in prepared for entry in entries(collection.folder)]
-    cache = {"cache_dir": stages.folder / "cache"}
+    cache: dict[str, Any] = {"cache_dir": stages.folder / "cache"}
     first = stages.train("first", "starter_long", {"training": few}, **cache)
     unlabelled = _model_labelled(data / "more" / "lung" / "unlabelled", first, stages.folder / "data" / "unlabelled")
     common = [*unlabelled, *few, *_pairs(data / "more" / "lung" / "slabs")]

@@ -54,7 +54,7 @@ class StructureLoss(nn.Module):
 
     def forward(self, logits: torch.Tensor, label: torch.Tensor) -> torch.Tensor:
         if logits.shape[1] == 2:
-            return self._with_presence(*logits.split(1, dim=1), label)
+            return self._with_presence(logits[:, :1], logits[:, 1:], label)
         weight = 1 + 5 * (_local_mean(label) - label).abs()
 
         def total(values: torch.Tensor) -> torch.Tensor:
