@@ -56,14 +56,16 @@ class Inputs:
         return path
 
     def cohort(self, count: int) -> Path:
-        """A prepared data set of `count` training cases: the three scans, over and over."""
+        """A prepared data set of `count` training cases: the three scans over and over, each copy a voxel apart."""
         root, entries = self.folder / f"cohort{count}", []
         for number in range(count):
             entries.append({key: f"{key}s/{number}.nii.gz" for key in ("image", "label")})
             for key, name in entries[-1].items():
-                (root / name).parent.mkdir(parents=True, exist_ok=True)
                 if not (root / name).exists():
-                    (root / name).hardlink_to(self.cases[number % len(self.cases)][key])
+                    volume = read_volume(self.cases[number % len(self.cases)][key])
+                    voxels = volume.voxels.copy(order="F")
+                    voxels[0, 0, 0] += number if key == "image" else 0  # Equal files would be worked on once.
+                    write_volume(root / name, Volume(voxels, volume.affine))
         write_json(root / DATALIST, {"training": entries})
         return root
 
