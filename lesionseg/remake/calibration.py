@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
-from scipy import optimize
+from scipy import optimize, special
 
 from monai_ext.case import Case
 from monai_ext.evaluation.lesions import parts
@@ -15,53 +15,59 @@ from monai_ext.networks.layers import resize_like
 from monai_ext.transforms import Restored
 from monai_ext.transforms.base import without_metadata
 
-#: The share of the features' mean variance that is added in every direction, since frames are few for a covariance.
-_SHRINKAGE = 0.1
-#: Endoscopy may lie this many times as far from the typical frame as the furthest validation frame does.
-_ROOM = 1.15
+#: A confidence holds where this share of the frames have a polyp. It also sets how readily the gate opens.
+POLYP_SHARE = 0.75
 
 
 @torch.no_grad()
-def calibrate(model: Any, training: Sequence[Case], validation: Sequence[Case]) -> None:
-    """Fit what endoscopy looks like on `training`, and its limit and the ratings' log-odds on `validation`.
-
-    Frames with a polyp and frames without count as equally common, so a confidence holds for that mixture.
-    """
+def fit_test_for_endoscopy(model: Any, endoscopy: Iterable[Any], others: Iterable[Any]) -> None:
+    """A logistic regression on the encoder's mean features, from pictures of each kind."""
     head = model.network.presence
-    pooled = torch.cat([features.mean(dim=(2, 3)) for _, _, features, _ in _passes(model, training)]).double()
-    variances, directions = torch.linalg.eigh(pooled.T.cov())
-    head.typical.copy_(pooled.mean(dim=0))
-    head.whitening.copy_(directions / (variances + _SHRINKAGE * variances.mean()).sqrt())
-    distances, findings, has_polyp = [], [], []
-    restore = Restored("pred", model.preprocessing)
-    for case, data, features, outline in _passes(model, validation):
-        distances.append(float(head.distance(features)))
-        label = model.task.read_reference(case, data["source"])
-        found = model.postprocessing({**data, "pred": outline[0]})["pred"].numpy()[0] > 0
-        ratings = restore({**data, "pred": resize_like(head.pooled(features, outline), outline)[0]})["pred"].numpy()[0]
-        for box, inside, _ in parts(found):
-            findings.append((ratings[box][inside].max(), label[box][inside].any(), label.any()))
-        has_polyp.append(label.any())
-    head.furthest.fill_(_ROOM * max(distances))
-    rating, real, on_polyp_frame = np.array(findings, float).T
-    weights = np.where(on_polyp_frame, 1 / np.mean(has_polyp), 1 / max(1 - np.mean(has_polyp), 1e-9))
-    head.calibration.copy_(torch.tensor(_logistic_fit(rating, real, weights)))
+    sides = [
+        [head.summary(_encoded(model, picture)[2])[0].cpu().numpy() for picture in side] for side in (endoscopy, others)
+    ]
+    features = np.concatenate(sides).astype(float)
+    centre, spread = features.mean(axis=0), features.std(axis=0) + 1e-6
+    outcomes = np.arange(len(features)) < len(sides[0])
+    slopes, offset = _logistic_fit((features - centre) / spread, outcomes, np.ones(len(features)))
+    for buffer, values in ((head.centre, centre), (head.direction, slopes / spread), (head.offset, offset)):
+        buffer.copy_(torch.as_tensor(values))
 
 
-def _passes(model: Any, cases: Sequence[Case]) -> Iterator[tuple[Case, dict[str, Any], torch.Tensor, torch.Tensor]]:
-    """Each case with its preprocessed data, the features that the presence head reads, and the outline's logits."""
+@torch.no_grad()
+def fit_confidence(model: Any, cases: Sequence[Case]) -> None:
+    """The line from a finding's rating to the log-odds that it touches a labelled polyp. `model` must be ungated."""
+    head, restore, findings, has_polyp = model.network.presence, Restored("pred", model.preprocessing), [], []
     for case in cases:
-        data = model.preprocessing({"image": case.image})
-        image = without_metadata(data["image"])[None].to(model.hardware.device)
-        stages = model.network.encoder(image)
-        yield case, data, stages[2], model.network.outline(stages, image)
+        data, image, stages = _encoded(model, case.image)
+        outline, label = model.network.outline(stages, image), model.task.read_reference(case, data["source"])
+        found = model.postprocessing({**data, "pred": outline[0]})["pred"].numpy()[0] > 0
+        ratings = restore({**data, "pred": resize_like(head.pooled(stages, outline), outline)[0]})["pred"].numpy()[0]
+        has_polyp.append(label.any())
+        findings += [
+            (ratings[box][inside].max(), label[box][inside].any(), label.any()) for box, inside, _ in parts(found)
+        ]
+    rating, real, on_polyp_frame = np.array(findings, float).reshape(-1, 3).T
+    weights = np.where(on_polyp_frame, POLYP_SHARE / np.mean(has_polyp), (1 - POLYP_SHARE) / (1 - np.mean(has_polyp)))
+    (scale,), shift = _logistic_fit(rating[:, None], real, weights)
+    head.calibration.copy_(torch.tensor([scale, shift]))
 
 
-def _logistic_fit(values: np.ndarray, outcomes: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The scale and shift that turn `values` into log-odds. A weak pull towards no change keeps them finite."""
+def _encoded(model: Any, picture: Any) -> tuple[dict[str, Any], torch.Tensor, list[torch.Tensor]]:
+    """The preprocessed data, the network's input and the encoder's maps."""
+    data = model.preprocessing({"image": picture})
+    image = without_metadata(data["image"])[None].to(model.hardware.device)
+    return data, image, model.network.encoder(image)
 
-    def loss(line: np.ndarray) -> float:
-        margins = (2 * outcomes - 1) * (line[0] * values + line[1])
-        return float(weights @ np.logaddexp(0, -margins) + np.square(line - (1, 0)).sum())
 
-    return optimize.minimize(loss, np.array([1.0, 0.0])).x
+def _logistic_fit(features: np.ndarray, outcomes: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, float]:
+    """The slopes and the intercept of the log-odds. A weak penalty keeps them finite where the outcomes separate."""
+    design = np.column_stack([features, np.ones(len(features))])
+
+    def loss_and_slope(line: np.ndarray) -> tuple[float, np.ndarray]:
+        odds = design @ line
+        loss = weights @ (np.logaddexp(0, odds) - outcomes * odds) + 0.01 * line[:-1] @ line[:-1]
+        return loss, design.T @ (weights * (special.expit(odds) - outcomes)) + 0.02 * np.append(line[:-1], 0)
+
+    line = optimize.minimize(loss_and_slope, np.zeros(design.shape[1]), jac=True, method="L-BFGS-B").x
+    return line[:-1], float(line[-1])

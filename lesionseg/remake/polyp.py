@@ -8,7 +8,8 @@ import numpy as np
 
 from data_prep.polyp import prepare_polyp
 from lesionseg.loading import load
-from lesionseg.remake.calibration import calibrate
+from lesionseg.remake.calibration import fit_confidence, fit_test_for_endoscopy
+from lesionseg.remake.other_pictures import not_endoscopy, unusual_endoscopy
 from lesionseg.remake.stages import Entry, Stages, entries
 from monai_ext.datalist import as_cases
 from monai_ext.files import walk
@@ -35,8 +36,10 @@ def remake_sdaformer(data: Path, stages: Stages) -> Path:
     other = entries(prepare_polyp(data / "more/polyp/other_hospital", stages.folder / "data" / "other").folder)
     other = [entry | {"set": "other-hospital"} for entry in other]
     model = load("sdaformer", precision="fp32", weights=gated, gate=False)
+    frames, scans = [Path(entry["image"]) for entry in training], walk(data / "more/lung/slabs/imagesTr")[::3]
+    fit_test_for_endoscopy(model, [*frames[::4], *unusual_endoscopy(frames[1::40])], not_endoscopy(scans, views=6))
     # Every second frame of the other hospital calibrates, and the rest are scored.
-    calibrate(model, as_cases(training[::4]), as_cases(polyps["validation"] + other[::2] + healthy["validation"]))
+    fit_confidence(model, as_cases(polyps["validation"] + other[::2] + healthy["validation"]))
     save_weights(model.network, weights := stages.folder / "model.pt", half=True)
     stages.score("scores", weights, entries(prepared, ["test"]) + other[1::2] + healthy["test"])
     return weights

@@ -110,7 +110,7 @@ class SDAFormer(nn.Module):
         self.bridges = nn.ModuleList([SpatialBridge(), ChannelBridge(width)][:level])
         self.fusions = nn.ModuleList(Fusion(width) for _ in range(STAGES - 1))
         self.head = MultiScaleHead(width) if level == 3 else SingleScaleHead(width)
-        self.presence = PresenceHead(self.encoder.channels[2]) if str2bool(presence) else None
+        self.presence = PresenceHead(self.encoder.channels) if str2bool(presence) else None
         self.gate = str2bool(gate)
 
     def load_pretrained(self) -> None:
@@ -126,9 +126,9 @@ class SDAFormer(nn.Module):
         logits = self.outline(stages, image)
         if self.presence is not None:
             if self.training:
-                logits = torch.cat([logits, resize_like(self.presence(stages[2]), image)], dim=1)
+                logits = torch.cat([logits, resize_like(self.presence(stages), image)], dim=1)
             elif self.gate:
-                logits = torch.minimum(logits.float(), self.presence.cap(stages[2], logits))
+                logits = torch.minimum(logits.float(), self.presence.cap(stages, logits))
         return logits
 
     def outline(self, stages: list[torch.Tensor], image: torch.Tensor) -> torch.Tensor:

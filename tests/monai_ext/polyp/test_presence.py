@@ -6,6 +6,7 @@ import lesionseg
 from data_prep.phantoms import chest_phantom, colon_phantom
 from monai_ext.case import Prediction
 from monai_ext.networks import SDAFormer
+from monai_ext.networks.presence import PresenceHead
 from monai_ext.polyp.task import FrameTask
 from monai_ext.training import StructureLoss
 
@@ -29,11 +30,11 @@ def test_the_gate_only_ever_lowers_the_outline_and_survives_scripting():
 
 
 def test_training_on_unfamiliar_pictures_makes_them_familiar():
-    head, features = SDAFormer("test_vit", presence=True).presence, torch.randn(5, 64, 4, 4) + 9
-    head.whitening.copy_(torch.eye(64))
-    assert head.eval().cap(features, features[:, :1]).max() < -20
-    head.train()(features)
-    assert head.eval().cap(features, features[:, :1]).min() > -20
+    head, stages = PresenceHead([8, 8, 8, 8]), [torch.rand(5, 8, 4, 4) / 100 + 9] * 4
+    head.direction.fill_(-1)
+    assert head.eval().cap(stages, stages[0][:, :1]).max() < -20
+    head.train()(stages)
+    assert head.eval().is_endoscopy(stages).min() > 1
 
 
 def test_a_narrowly_rejected_finding_is_listed_and_drawn_but_a_lesions_rim_is_not():
