@@ -28,7 +28,7 @@ def against_stock(inputs: Inputs) -> list[Row]:
     """A row for fp32, and one for bf16 if this CPU would choose it."""
     precisions = dict.fromkeys(["fp32", Hardware("cpu").precision])
     runs = {
-        name: shipped_workflow(smooth_mm=0, speck_ml=0, speck_peak=0, mirror=False, doubtful_above=None, precision=name)
+        name: shipped_workflow(smooth_mm=0, speck_ml=0, speck_peak=0, mirror=False, even_evidence=None, precision=name)
         for name in precisions
     }
     masks = {side: inputs.folder / f"{side}.nii.gz" for side in (*runs, "stock")}

@@ -36,21 +36,20 @@ def fit_test_for_endoscopy(model: Any, endoscopy: Iterable[Any], others: Iterabl
 
 @torch.no_grad()
 def fit_confidence(model: Any, cases: Sequence[Case]) -> None:
-    """The line from a finding's rating to the log-odds that it touches a labelled polyp. `model` must be ungated."""
+    """From the evidence for a finding to the log-odds that it touches a labelled polyp. `model` must be ungated."""
     head, restore, findings, has_polyp = model.network.presence, Restored("pred", model.preprocessing), [], []
     for case in cases:
         data, image, stages = _encoded(model, case.image)
         outline, label = model.network.outline(stages, image), model.task.read_reference(case, data["source"])
         found = model.postprocessing({**data, "pred": outline[0]})["pred"].numpy()[0] > 0
-        ratings = restore({**data, "pred": resize_like(head.pooled(stages, outline), outline)[0]})["pred"].numpy()[0]
+        evidence = restore({**data, "pred": resize_like(head.evidence(stages, outline), outline)[0]})["pred"].numpy()
         has_polyp.append(label.any())
-        findings += [
-            (ratings[box][inside].max(), label[box][inside].any(), label.any()) for box, inside, _ in parts(found)
-        ]
-    rating, real, on_polyp_frame = np.array(findings, float).reshape(-1, 3).T
-    weights = np.where(on_polyp_frame, POLYP_SHARE / np.mean(has_polyp), (1 - POLYP_SHARE) / (1 - np.mean(has_polyp)))
-    (scale,), shift = _logistic_fit(rating[:, None], real, weights)
-    head.calibration.copy_(torch.tensor([scale, shift]))
+        for box, inside, _ in parts(found):
+            findings.append((*evidence[:, *box][:, inside].mean(axis=1), label[box][inside].any(), label.any()))
+    table, share = np.array(findings, float).reshape(-1, 4), np.mean(has_polyp)
+    weights = np.where(table[:, 3], POLYP_SHARE / share, (1 - POLYP_SHARE) / (1 - share))
+    slopes, intercept = _logistic_fit(table[:, :2], table[:, 2], weights)
+    head.calibration.copy_(torch.tensor([*slopes, intercept]))
 
 
 def _encoded(model: Any, picture: Any) -> tuple[dict[str, Any], torch.Tensor, list[torch.Tensor]]:

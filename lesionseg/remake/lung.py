@@ -20,7 +20,7 @@ from monai_ext.lung.dataset import MODEL_LABELLED
 log = logging.getLogger(__name__)
 FOLDS = 3
 #: The cleaning under which the first weights label the unlabelled scans: only what they are sure of.
-_STRICT: dict[str, Any] = {"smooth_mm": 2.5, "speck_peak": 0.9, "doubtful_above": None, "mirror": False}
+_STRICT: dict[str, Any] = {"smooth_mm": 2.5, "speck_peak": 0.9, "even_evidence": None, "mirror": False}
 
 
 def remake_cpcatnet(data: Path, stages: Stages) -> Path:

@@ -14,8 +14,9 @@ class PresenceHead(nn.Module):
         channels: of those maps. The third is rated, and the first three say whether the picture is endoscopy.
         reach: the deviation of the window that ratings are pooled in, as a share of the frame's side.
 
-    Its buffers are fitted after training; as they start, they change nothing. `calibration` is the scale and shift that
-    make a rating the log-odds of a real polyp. `centre`, `direction` and `offset` are a linear test for endoscopy.
+    Its buffers are fitted after training; as they start, they change nothing. `calibration` is the two slopes and the
+    intercept that turn `evidence` into the log-odds of a real polyp. `centre`, `direction` and `offset` are a linear
+    test for endoscopy.
     """
 
     calibration: torch.Tensor
@@ -27,7 +28,7 @@ class PresenceHead(nn.Module):
         super().__init__()
         self.local, self.whole = nn.Conv2d(channels[2], hidden, 1), nn.Conv2d(channels[2], hidden, 1)
         self.head, self.reach = nn.Conv2d(hidden, 1, 1), reach
-        self.register_buffer("calibration", torch.tensor([1.0, 0.0]))
+        self.register_buffer("calibration", torch.tensor([1.0, 0.0, 0.0]))
         self.register_buffer("centre", torch.zeros(sum(channels[:3])))
         self.register_buffer("direction", torch.zeros(sum(channels[:3])))
         self.register_buffer("offset", torch.tensor(20.0))
@@ -46,16 +47,19 @@ class PresenceHead(nn.Module):
         """Each picture's log-odds."""
         return ((self.summary(stages) - self.centre) * self.direction).sum(dim=1) + self.offset
 
-    def pooled(self, stages: list[torch.Tensor], outline: torch.Tensor) -> torch.Tensor:
-        """At each place, the raw rating of what `outline` marks nearby."""
+    def evidence(self, stages: list[torch.Tensor], outline: torch.Tensor) -> torch.Tensor:
+        """Two channels: at each place, the mean raw rating and the mean logit of what `outline` marks nearby."""
         ratings = self.forward(stages).float()
-        finer = F.interpolate(outline.float().sigmoid().square(), [4 * ratings.shape[2], 4 * ratings.shape[3]])
-        marked = F.avg_pool2d(finer, 4) + 1e-6
-        return self._blurred(ratings * marked) / self._blurred(marked)
+        logits = F.interpolate(outline.float(), [4 * ratings.shape[2], 4 * ratings.shape[3]])
+        weights = logits.sigmoid().square() + 1e-6
+        marked = F.avg_pool2d(weights, 4)
+        return self._blurred(torch.cat([ratings * marked, F.avg_pool2d(logits * weights, 4)], 1)) / self._blurred(
+            marked
+        )
 
     def cap(self, stages: list[torch.Tensor], outline: torch.Tensor) -> torch.Tensor:
         """The highest logit that each pixel of `outline` deserves."""
-        rating = self.pooled(stages, outline) * self.calibration[0] + self.calibration[1]
+        rating = (self.evidence(stages, outline) * self.calibration[:2, None, None]).sum(1, True) + self.calibration[2]
         # Steep, so that it decides near its boundary and leaves the ratings of clear endoscopy alone.
         return resize_like(torch.minimum(rating, 4 * self.is_endoscopy(stages)[:, None, None, None]), outline)
 

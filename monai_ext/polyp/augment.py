@@ -100,7 +100,7 @@ class RandPolypCropd(Randomizable, Transform):
 def polyp_free_window(mask: np.ndarray, random: np.random.RandomState) -> Window | None:
     """A large window, 35 to 80 % of each side, that stays 2 % clear of `mask`; None if the polyp leaves no room."""
     margin = max(mask.shape) // 50
-    for share in np.linspace(0.8, 0.35, 40):
+    for share in [*np.linspace(0.8, 0.35, 40), *[0.35] * 40]:
         window = _random_window(mask.shape, share, random)
         if not mask[tuple(slice(max(side.start - margin, 0), side.stop + margin) for side in window)].any():
             return window

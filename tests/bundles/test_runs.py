@@ -212,7 +212,7 @@ def test_the_shipped_bundles_are_picked_by_input_and_need_no_network(chest, tmp_
     write_image(tmp_path / "in" / "scan.png", np.zeros((60, 80, 3), np.uint8))
     frame, scan = lesionseg.segment(tmp_path / "in", tmp_path / "out")
     assert (frame["kind"], frame["lesions"], scan["kind"]) == ("frame", [], "scan")
-    assert "six patients" in (tmp_path / "out" / "report.html").read_text()
+    assert "74 labelled patients" in (tmp_path / "out" / "report.html").read_text()
 
 
 @pytest.mark.parametrize(

@@ -124,7 +124,7 @@ def test_a_run_travels_over_http_without_its_patients_or_paths(polyp_run, polyp_
     for name, root in (("a", run), ("b", tmp_path / "zoo" / "mine")):
         assert lesionseg.segment(run / "predictions", tmp_path / name, root)[0]["lesions"]
     assert checksum(tmp_path / "a" / "phantom_00" / "mask.png") == checksum(tmp_path / "b" / "phantom_00" / "mask.png")
-    write_json(run / "configs" / "train.json", config | {"cache_dir": "/scratch/cache"})
+    write_json(run / "configs" / "train.json", config | {"encoder": "/scratch/cache"})
     assert "names /scratch/cache on this machine" in refusal(pack, run, tmp_path / "mine.zip")
 
 

@@ -22,7 +22,7 @@ def test_an_empty_frame_teaches_the_presence_map_and_not_the_outline():
 def test_the_gate_only_ever_lowers_the_outline_and_survives_scripting():
     network, image = SDAFormer("test_vit", presence=True), torch.randn(2, 3, 48, 80)
     assert network(image).shape == (2, 2, 48, 80)
-    network.eval().presence.calibration.copy_(torch.tensor([0.0, -3.0]))
+    network.eval().presence.calibration.copy_(torch.tensor([0.0, 0.0, -3.0]))
     gated = network(image)
     assert torch.allclose(torch.jit.script(network)(image), gated, atol=1e-4)
     network.gate = False
