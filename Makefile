@@ -10,6 +10,7 @@ install: $(INSTALLED)
 
 $(INSTALLED): setup.cfg pyproject.toml
 	$(PYTHON) -m venv .venv
+	$(if $(CPU),$(BIN)/pip install --quiet torch torchvision --index-url https://download.pytorch.org/whl/cpu)
 	$(BIN)/pip install --quiet --editable '.[dev,download,export,label]'
 	$(BIN)/pip install --quiet --no-deps monailabel==0.8.5
 	touch $@
