@@ -35,7 +35,7 @@ def remake_cpcatnet(data: Path, stages: Stages) -> Path:
     unlabelled = _model_labelled(data / "more" / "lung" / "unlabelled", first, stages.folder / "data" / "unlabelled")
     common = [*unlabelled, *few, *_pairs(data / "more" / "lung" / "slabs")]
     start = stages.train("common", "cohort", {"training": common}, first, **cache)
-    whole, branches, scores = _pairs(data / "more" / "lung" / "whole"), [], {}
+    whole, branches, scores = _pairs(data / "more" / "lung" / "whole"), [], dict[str, Any]()
     for fold in range(FOLDS):
         training = common + [entry for entry in whole if entry not in whole[fold::FOLDS]]
         branches.append(stages.train(f"fold{fold}", "cohort_finish", {"training": training}, start, seed=fold, **cache))
