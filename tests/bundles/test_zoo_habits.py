@@ -3,6 +3,8 @@
 import signal
 import subprocess
 import time
+from functools import partial
+from subprocess import PIPE
 
 import monai.bundle
 import pytest
@@ -65,10 +67,15 @@ def test_evaluation_is_exact_unless_amp_is_asked_for(monkeypatch, config, settin
 def test_the_paper_preset_on_a_cpu_says_how_long_it_takes_and_stops_within_a_step(lung_data, tmp_path):
     settings = {"dataset_dir": lung_data, "output_dir": tmp_path, "pretrained": False, "device": "cpu", "batch_size": 8}
     command = bundle_command("training", find_bundle("cpcatnet") / "configs" / "train.json", **settings)
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
-        said = "".join(iter(lambda: "" if "training on" in (line := process.stdout.readline()) else line, ""))
-        time.sleep(1)
-        process.send_signal(signal.SIGINT)
-        assert process.communicate(timeout=60)[1].splitlines()[-1].startswith("stopped")
+    # A shell's background job ignores Ctrl-C, and so would its children.
+    listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(command, stdout=PIPE, stderr=PIPE, text=True, preexec_fn=listen) as process:
+        try:
+            said = "".join(iter(lambda: "" if "training on" in (line := process.stdout.readline()) else line, ""))
+            time.sleep(1)
+            process.send_signal(signal.SIGINT)
+            assert process.communicate(timeout=60)[1].splitlines()[-1].startswith("stopped")
+        finally:
+            process.kill()
     assert "will take about" in said and "--preset lite" in said
     assert not (tmp_path / "history.csv").exists()

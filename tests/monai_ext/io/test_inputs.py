@@ -133,7 +133,8 @@ def test_one_zip_is_unpacked_at_a_time_and_a_known_one_only_when_needed(tmp_path
 
 @pytest.mark.parametrize("ending", ["SIGTERM", "SIGHUP", "SIGKILL", "power cut"])
 def test_unpacked_files_never_stay_behind(temporary, ending):
-    code = "import time; from monai_ext.io import scratch\n"
+    code = "import signal, time; from monai_ext.io import scratch\n"
+    code += "signal.signal(signal.SIGHUP, signal.SIG_DFL)\n"  # Under nohup it would be ignored.
     code += "scratch._WATCHER = ''\n" * (ending != "SIGKILL")
     code += "with scratch.scratch_folder() as folder: (folder / 'IM1').touch(); print(flush=True); time.sleep(60)"
     with subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE) as process:
