@@ -16,6 +16,8 @@ from monai_ext.transforms.base import EMPTY_LOGIT, without_metadata
 
 #: The logit, a probability of 5 %, at which a slice of the first, sparse pass has the slices around it looked at too.
 LOOK_CLOSER_ABOVE = -3.0
+#: The logit from which a slice is worth the mirrored look. Fainter ones would double the time and change little.
+LOOK_AGAIN_ABOVE = 1.5
 
 
 class AxialInferer(Inferer):
@@ -25,7 +27,7 @@ class AxialInferer(Inferer):
         context_mm: the planes above and below a slice that the network is given as further channels.
         scout_mm: look first at slices up to this far apart, and between them only next to a hint of tumour. Slices
             further from a hint are empty. Keep it below the length of the shortest lesion that cleaning lets through.
-        mirror: take a second look, left and right swapped, at each slice with a hint of tumour, and average the two.
+        mirror: take a second look, left and right swapped, at each slice with a likely tumour, and average the two.
         normalize: applied to each batch of planes, after they have been interpolated from the slices.
     """
 
@@ -72,5 +74,5 @@ class AxialInferer(Inferer):
         if self.scout_mm:
             logits[(from_hints > stride).all(dim=1)] = EMPTY_LOGIT
         if self.mirror:
-            look_at(levels[logits.amax(dim=(1, 2, 3)) > LOOK_CLOSER_ABOVE], mirrored=True)
+            look_at(levels[logits.amax(dim=(1, 2, 3)) > LOOK_AGAIN_ABOVE], mirrored=True)
         return logits
