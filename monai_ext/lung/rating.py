@@ -57,6 +57,14 @@ class RateCandidatesd(MapTransform):
         for box, inside, _ in parts(logits > 0):
             own = logits[box][inside] - self.edge_share * logits[box][inside].max()
             result[box][inside] = np.where(own > 0, own, own - _CONTRAST)
+        # Each slice is drawn on its own, so a faint mass can come out in layers. What lies between two is filled in.
+        for box, inside, size in parts(logits > 0):
+            if size * voxel_ml > _LARGE_FROM_ML:
+                kept = inside & (result[box] > 0)
+                between = (
+                    np.maximum.accumulate(kept, axis=2) & np.maximum.accumulate(kept[..., ::-1], axis=2)[..., ::-1]
+                )
+                result[box][between & ~kept & (hounsfield[box] > _AIR_BELOW_HU)] = 1
         # The tighter outline may fall into pieces, and each must stand on its own evidence.
         for box, inside, size in parts(result > 0):
             freedom = max(_air_around(box, inside, hounsfield) - _FREE_FROM, 0) / (1 - _FREE_FROM)

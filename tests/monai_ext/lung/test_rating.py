@@ -49,3 +49,12 @@ def test_the_shipped_weights_find_14_mm_nodules_on_thick_slices(real_data):
     _, thick, centres = list(with_nodules(scan))[1]
     mask = lesionseg.load("cpcatnet")(thick).mask
     assert mask[*centres[np.array(DIAMETERS_MM) == 14].T].all()
+
+
+@pytest.mark.parametrize(("gap_hu", "filled"), [(40, True), (-850, False)])
+def test_a_slice_that_is_missing_from_a_mass_is_filled_in_unless_it_is_air(gap_hu, filled):
+    logits, hounsfield = torch.full((1, 60, 60, 9), -9.0), torch.full((1, 60, 60, 9), 40.0)
+    logits[0, 10:40, 10:40, 2:7], logits[0, 12:38, 12:38, 4], hounsfield[..., 4] = 6, -1, gap_hu
+    data = {"pred": logits, "image": MetaTensor(hounsfield, torch.diag(torch.tensor([1.0, 1, 3, 1])))}
+    mask = RateCandidatesd("pred", even_evidence=5.7, edge_share=0.3)(data)["pred"][0] > 0
+    assert mask[25, 25].tolist() == [False, False, True, True, filled, True, True, False, False]
